@@ -1,17 +1,44 @@
 """A batch of clean fragments with the hashes of their k-mers."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uint64
 
 from geoindex.encode.hashing import KmerHashes
-from geoindex.encode.merging import FragmentSequences
 from geoindex.encode.nucleotides import MARGIN, has_kmer, is_lower_case, make_prefix_bits
 from geoindex.reads.split import N
 from geoindex.runtime.arrays import Bools, Bytes, Hashes, Ints, Ints32
 from geoindex.runtime.jit import kernel
 from geoindex.runtime.simd import VECTOR_BYTES, Buffer, Value, simd
+
+SINGLE_READ, MERGED_PAIR = -1, 0
+"""The mate offsets of fragments that have no separate R2."""
+
+
+class FragmentSequences(NamedTuple):
+    """Fragment i is `bases[starts[i] : starts[i + 1] - 1]` and is followed by an N. `bases` has MARGIN.
+
+    `mate_offsets[i]` is SINGLE_READ, MERGED_PAIR, or where in the fragment R2's reverse complement starts.
+    """
+
+    bases: Bytes
+    starts: Ints
+    mate_offsets: Ints32
+
+    @classmethod
+    def allocate(cls, fragment_count: int, size: int) -> FragmentSequences:
+        bases = np.empty(size + 2 * MARGIN, np.uint8)
+        return cls(bases, np.empty(fragment_count + 1, np.int64), np.empty(fragment_count, np.int32))
+
+    def truncate(self, fragment_count: int) -> FragmentSequences:
+        """Return the first `fragment_count` fragments, after filling their margins with N."""
+        end = self.starts[fragment_count]
+        self.bases[:MARGIN] = self.bases[end : end + MARGIN] = N
+        return FragmentSequences(
+            self.bases[: end + MARGIN], self.starts[: fragment_count + 1], self.mate_offsets[:fragment_count]
+        )
 
 
 @dataclass(frozen=True)

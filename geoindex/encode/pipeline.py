@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from geoindex.encode.exact import ExactCounter
-from geoindex.encode.protocol_profiler import ProtocolProfiler
+from geoindex.encode.protocol.profiler import ProtocolProfiler
 from geoindex.encode.sample import EncodedSample
 from geoindex.encode.scan import EncodingContext, FragmentConsumer, scan_reads
-from geoindex.encode.signatures import transform_counts
-from geoindex.encode.sketching import Sketcher
-from geoindex.encode.subsampling import FragmentSampler
-from geoindex.encode.tsvq import grow_tree
+from geoindex.encode.signatures.counting import FragmentSampler, transform_counts
+from geoindex.encode.signatures.tsvq import grow_tree
+from geoindex.encode.sketching import ExactCounter, Sketcher
 from geoindex.samples.sample import Sample
 
 ENCODER_VERSION = 1

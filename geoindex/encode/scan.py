@@ -1,14 +1,14 @@
 """The pass over a sample's reads: parse and clean each batch, and pass it to the consumers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128
 
-from geoindex.encode.cleaning import CLEANING_STEPS, clean_batch
+from geoindex.encode.cleaning.batches import CLEANING_STEPS, clean_batch
 from geoindex.encode.fragments import Fragments
 from geoindex.encode.host import HostFilter
 from geoindex.encode.nucleotides import MARGIN
@@ -86,11 +86,6 @@ def scan_reads(
     return total, Provenance(
         content_digest.hexdigest(), tuple(reader.sources), " ".join(reader.damage) or None
     )
-
-
-def count_artefacts(batch: Batch, settings: Settings) -> Mapping[str, int]:
-    """Return the `FragmentCounts.cleaning` that `batch` has with cleaning on."""
-    return clean_batch(batch, replace(settings, no_clean=False), (), 0)[1].cleaning
 
 
 def _explain_empty_sample(counts: FragmentCounts, settings: Settings) -> str:

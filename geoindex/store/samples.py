@@ -23,8 +23,7 @@ from geoindex.encode.sample import (
     Tree,
 )
 from geoindex.encode.scan import EncodingContext
-from geoindex.encode.signatures import compute_signatures
-from geoindex.encode.sparse_counts import SparseCounts
+from geoindex.encode.signatures import SparseCounts, compute_signatures
 from geoindex.errors import GeoindexError
 from geoindex.reads.sources import Source
 from geoindex.runtime.arrays import Counts, Floats32, Hashes

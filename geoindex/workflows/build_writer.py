@@ -13,7 +13,7 @@ import scipy.linalg  # noqa: F401
 
 from geoindex.encode.host import HostFilter
 from geoindex.errors import warn
-from geoindex.methods.harmonization.messages import describe_harmonization
+from geoindex.methods.harmonization import describe_harmonization
 from geoindex.methods.interface import ModelArrays
 from geoindex.methods.model_version import MODEL_VERSION
 from geoindex.runtime.threads import limit_blas_threads

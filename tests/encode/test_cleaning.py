@@ -18,7 +18,7 @@ from reference_implementations import (
 )
 from sourmash.minhash import hash_murmur
 
-from geoindex.encode.phix import GENOME_PATH
+from geoindex.encode.cleaning.phix import GENOME_PATH
 
 ADAPTERS = {
     "TruSeq": ("AGATCGGAAGAGCACACGTCTGAACTCCAGTCAC", "AGATCGGAAGAGCGTCGTGTAGGGAAAGAGTGT"),

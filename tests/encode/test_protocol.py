@@ -24,8 +24,8 @@ from amplicon_simulation import (
     truncate_reads,
 )
 
-from geoindex.encode import protocol_profiler, scan
-from geoindex.encode.protocol import MAX_OFFSETS, NO_OFFSET, ProtocolProfile
+from geoindex.encode import scan
+from geoindex.encode.protocol import MAX_OFFSETS, NO_OFFSET, ProtocolProfile, profiler
 from geoindex.reads.batches import SampleReader
 
 K = 24
@@ -156,8 +156,8 @@ def test_duplicates_from_deep_coverage_are_not_taken_for_pcr_duplicates(encode):
 
 @pytest.mark.parametrize("library", ["amplicon", "shotgun"])
 def test_profile_does_not_depend_on_batches(encode, monkeypatch, library):
-    monkeypatch.setattr(protocol_profiler, "_DUPLICATE_CHECKPOINT", 500)
-    monkeypatch.setattr(protocol_profiler, "_DUPLICATE_MEMORY", 1500)
+    monkeypatch.setattr(profiler, "_DUPLICATE_CHECKPOINT", 500)
+    monkeypatch.setattr(profiler, "_DUPLICATE_MEMORY", 1500)
     if library == "amplicon":
         fragments = add_primers(draw_amplicons(count=2500), (PRIMER_515F, ""), SPACERS)
     else:

@@ -13,9 +13,7 @@ from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
 from geoindex import Settings
-from geoindex.encode import subsampling
-from geoindex.encode.signatures import compute_signatures
-from geoindex.encode.sparse_counts import SparseCounts
+from geoindex.encode.signatures import SparseCounts, compute_signatures, counting
 
 
 @given(reads=st.lists(st.text("ACGT" * 6 + "N", max_size=300), min_size=1, max_size=5), k=st.integers(2, 6))
@@ -50,7 +48,7 @@ def test_subsample_is_independent_of_when_pending_fragments_are_counted(tmp_path
     rng = np.random.default_rng(0)
     path = write_fasta(tmp_path / "reads.fa", [generate_dna(rng, 1500) for _ in range(2500)])
     expected = encode_files(path, signature_reads=300, depth=1).signature_counts
-    monkeypatch.setattr(subsampling, "_MAX_PENDING_BYTES", 0)
+    monkeypatch.setattr(counting, "_MAX_PENDING_BYTES", 0)
     assert np.array_equal(encode_files(path, signature_reads=300, depth=1).signature_counts, expected)
 
 

@@ -15,8 +15,7 @@ from geoindex.methods.combined.model import CombinedModel
 from geoindex.methods.combined.parameters import Parameters
 from geoindex.methods.combined.scoring import QueryScorer
 from geoindex.methods.combined.serialization import deserialize_model, serialize_model
-from geoindex.methods.harmonization.fitting import fit_harmonization
-from geoindex.methods.harmonization.model import Harmonization
+from geoindex.methods.harmonization import Harmonization, fit_harmonization
 from geoindex.methods.interface import Model, ModelArrays, Query, Refit
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
@@ -92,7 +91,7 @@ class Combined(CentroidMethod):
     ) -> ModelArrays:
         settings, level = references.settings, self._get_voting_level(references.settings)
         # Where protocols differ, the trees carry the difference, so they get no vote.
-        voters = references.samples if harmonization.keeps_trees else []
+        voters = references.samples if harmonization.use_tree_votes else []
         arrays = collect_level_arrays(voters, level, settings, previous if voters else None)
         centroids = Centroids.from_model(Model(arrays, settings), level)
         model = fit_model(harmonization.apply_to_references(references), centroids, self._parameters)

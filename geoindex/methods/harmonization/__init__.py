@@ -1,1 +1,5 @@
-"""Comparing samples of different sequencing protocols on what all of them observe."""
+"""Comparing samples on what all of their sequencing protocols observe."""
+
+from geoindex.methods.harmonization.model import Harmonization, describe_harmonization, fit_harmonization
+
+__all__ = ["Harmonization", "describe_harmonization", "fit_harmonization"]

@@ -1,6 +1,6 @@
 """Common coordinates for amplicon samples, from the offsets of the k-mers that they share.
 
-There are two axes, one from each end of the amplicon. A side of a sample (R1 or R2) lies on one of them, at a
+There are two axes, one from each end of the amplicon. A mate of a sample (R1 or R2) lies on one of them, at a
 shift: a primer that was left on gives a negative shift, whatever its sequence.
 """
 
@@ -17,34 +17,32 @@ from geoindex.encode.protocol import (
     MAX_OFFSETS,
     NO_OFFSET,
     OFFSETS,
+    ProtocolProfile,
     ReadStart,
     parse_iupac,
 )
 from geoindex.encode.sample import Encoded
-from geoindex.methods.harmonization.noise import measure_singleton_fraction
-from geoindex.runtime.arrays import Bools, Bytes, Counts, Hashes, Ints
+from geoindex.methods.harmonization.counts import (
+    estimate_copy_number,
+    find_hashes,
+    measure_singleton_fraction,
+)
+from geoindex.methods.harmonization.properties import CLEANING_ARTEFACTS, PROPERTIES
+from geoindex.runtime.arrays import Bools, Bytes, Counts, Floats, Floats32, Hashes, Ints
 
 ORIGIN = 512
 """The index on an axis of the first base of most references."""
 AXIS_LENGTH = ORIGIN + MAX_OFFSETS
 CONSENSUS_LENGTH = 24
 
-_LANDMARKS_PER_SIDE = 512
+_ANCHORS_PER_MATE = 512
 _MIN_SHARED_HASHES = 8
 _MIN_AGREEMENT = 0.4
 _MAX_CONSENSUS_MISMATCH = 0.4
 
 
-def find_hashes(sorted_hashes: Hashes, hashes: Hashes) -> tuple[Ints, Bools]:
-    """Return an index into `sorted_hashes` for each of `hashes`, and whether it is the hash's own."""
-    if not len(sorted_hashes):
-        return np.zeros(len(hashes), np.int64), np.zeros(len(hashes), np.bool_)
-    indices = np.minimum(np.searchsorted(sorted_hashes, hashes), len(sorted_hashes) - 1)
-    return indices, sorted_hashes[indices] == hashes
-
-
 @dataclass(frozen=True)
-class Side:
+class MateProfile:
     """R1 or R2 of an amplicon sample. `coverage` and `accuracy` have shape (MAX_OFFSETS,)."""
 
     start: ReadStart
@@ -57,41 +55,41 @@ class Side:
         return parse_iupac(self.start.consensus[:CONSENSUS_LENGTH].ljust(CONSENSUS_LENGTH, "N"))
 
 
-class SideHashes(NamedTuple):
-    """The ascending hashes that were read in a side, with their counts and offsets."""
+class MateHashes(NamedTuple):
+    """The ascending hashes that were read in a mate, with their counts and offsets."""
 
     hashes: Hashes
     counts: Counts
     offsets: NDArray[np.int16]
 
-    def select_abundant(self) -> SideHashes:
-        rows = np.sort(np.argsort(~self.counts, kind="stable")[:_LANDMARKS_PER_SIDE])
-        return SideHashes(self.hashes[rows], self.counts[rows], self.offsets[rows])
+    def select_abundant(self) -> MateHashes:
+        rows = np.sort(np.argsort(~self.counts, kind="stable")[:_ANCHORS_PER_MATE])
+        return MateHashes(self.hashes[rows], self.counts[rows], self.offsets[rows])
 
 
-type LoadedSides = tuple[list[Side], list[SideHashes]]
+type LoadedMates = tuple[list[MateProfile], list[MateHashes]]
 
 
-def load_sides(sample: Encoded) -> LoadedSides:
-    """Return R1 and, if there is one, R2. A sample that is not an amplicon has no sides."""
-    profile, sides, side_hashes = sample.protocol, [], []
+def load_mates(sample: Encoded) -> LoadedMates:
+    """Return R1 and, if there is one, R2. A sample that is not an amplicon has no mates."""
+    profile, mates, mate_hashes = sample.protocol, [], []
     if profile and profile.library == "amplicon":
         sketch, arrays = sample.sketch, sample.protocol_arrays
-        for side, start in enumerate((profile.forward, profile.reverse)):
-            if (name := OFFSETS[side]) in arrays:
+        for mate, start in enumerate((profile.forward, profile.reverse)):
+            if (name := OFFSETS[mate]) in arrays:
                 is_read = (arrays[name] >= 0) & (arrays[name] < MAX_OFFSETS)
-                sides.append(Side(start, arrays[COVERAGES[side]], arrays[ACCURACIES[side]]))
+                mates.append(MateProfile(start, arrays[COVERAGES[mate]], arrays[ACCURACIES[mate]]))
                 hashes, counts, offsets = (
                     sketch.hashes[is_read],
                     sketch.counts[is_read],
                     arrays[name][is_read],
                 )
-                side_hashes.append(SideHashes(hashes, counts, offsets))
-    return sides, side_hashes
+                mate_hashes.append(MateHashes(hashes, counts, offsets))
+    return mates, mate_hashes
 
 
-class Placement(NamedTuple):
-    """Offset 0 of a side is at index ORIGIN + `shift` of `axis`."""
+class AxisPosition(NamedTuple):
+    """Offset 0 of a mate is at index ORIGIN + `shift` of `axis`."""
 
     axis: int
     shift: int
@@ -100,12 +98,12 @@ class Placement(NamedTuple):
         return np.clip(offsets.astype(np.int64) + ORIGIN + self.shift, 0, AXIS_LENGTH - 1)
 
 
-type Alignment = list[Placement | None]
-"""A placement for each side; None for a side that reads another region than the references."""
+type Alignment = list[AxisPosition | None]
+"""A position for each mate; None for a mate that reads another region than the references."""
 
 
 @dataclass(frozen=True)
-class Landmarks:
+class AnchorKmers:
     """Abundant hashes of the references, ascending, with their offsets on the two axes."""
 
     hashes: Hashes
@@ -119,101 +117,203 @@ class Landmarks:
     """The fraction of the median reference's hashes that occur once."""
 
     @classmethod
-    def create_empty(cls) -> Landmarks:
+    def create_empty(cls) -> AnchorKmers:
         consensus = np.zeros((2, CONSENSUS_LENGTH), np.uint8)
         return cls(np.empty(0, np.uint64), np.empty((2, 0), np.int64), consensus, np.zeros(2, np.int64))
 
-    def align(self, sides: Sequence[Side], side_hashes: Sequence[SideHashes]) -> Alignment:
-        """Place the sides by shared hashes, or else by their first bases."""
-        alignment = self.align_by_hashes(side_hashes)
-        for side, axis in _assign_free_axes(alignment):
-            if self.find_mismatches(sides[side], axis).mean() < _MAX_CONSENSUS_MISMATCH:
-                primer_length = sides[side].start.primer_length
-                is_primer_known = bool(sides[side].start.primer_name)
+    def align(self, mates: Sequence[MateProfile], mate_hashes: Sequence[MateHashes]) -> Alignment:
+        """Place the mates by shared hashes, or else by their first bases."""
+        alignment = self.align_by_hashes(mate_hashes)
+        for mate, axis in _assign_free_axes(alignment):
+            if self.find_mismatches(mates[mate], axis).mean() < _MAX_CONSENSUS_MISMATCH:
+                primer_length = mates[mate].start.primer_length
+                is_primer_known = bool(mates[mate].start.primer_name)
                 shift = int(self.primer_lengths[axis]) - primer_length if is_primer_known else 0
-                alignment[side] = Placement(axis, shift)
+                alignment[mate] = AxisPosition(axis, shift)
         return alignment
 
-    def find_mismatches(self, side: Side, axis: int) -> Bools:
-        """Return, for each of the first bases, whether `side` and the axis allow no common base."""
-        return side.consensus & self.consensus[axis] == 0
+    def find_mismatches(self, mate: MateProfile, axis: int) -> Bools:
+        """Return, for each of the first bases, whether `mate` and the axis allow no common base."""
+        return mate.consensus & self.consensus[axis] == 0
 
-    def align_by_hashes(self, sides: Sequence[SideHashes]) -> Alignment:
+    def align_by_hashes(self, mates: Sequence[MateHashes]) -> Alignment:
         candidates = []
-        for number, side in enumerate(sides):
-            indices, is_found = find_hashes(side.hashes, self.hashes)
+        for number, mate in enumerate(mates):
+            indices, is_found = find_hashes(mate.hashes, self.hashes)
             for axis, offsets in enumerate(self.offsets[:, is_found]):
                 is_known = offsets != NO_OFFSET
                 if is_known.sum() < _MIN_SHARED_HASHES:
                     continue
                 rows = indices[is_found][is_known]
-                shifts = offsets[is_known] - side.offsets[rows]
-                weights = np.bincount(shifts - shifts.min(), side.counts[rows])
+                shifts = offsets[is_known] - mate.offsets[rows]
+                weights = np.bincount(shifts - shifts.min(), mate.counts[rows])
                 mode = int(weights.argmax())
                 agreement = weights[max(mode - 1, 0) : mode + 2].sum() / weights.sum()
                 if agreement >= _MIN_AGREEMENT:
-                    candidates.append((agreement, number, Placement(axis, mode + int(shifts.min()))))
-        alignment: Alignment = [None] * len(sides)
-        for _, number, placement in sorted(candidates, reverse=True):
-            if not alignment[number] and all(each.axis != placement.axis for each in alignment if each):
-                alignment[number] = placement
+                    candidates.append((agreement, number, AxisPosition(axis, mode + int(shifts.min()))))
+        alignment: Alignment = [None] * len(mates)
+        for _, number, position in sorted(candidates, reverse=True):
+            if not alignment[number] and all(each.axis != position.axis for each in alignment if each):
+                alignment[number] = position
         return alignment
 
-    def add_side(self, side: SideHashes, placement: Placement) -> Landmarks:
-        """Return landmarks with the hashes of `side` too. Known offsets stay."""
-        hashes = np.union1d(self.hashes, side.hashes)
+    def add_mate(self, mate: MateHashes, position: AxisPosition) -> AnchorKmers:
+        """Return anchors with the hashes of `mate` too. Known offsets stay."""
+        hashes = np.union1d(self.hashes, mate.hashes)
         offsets = np.full((2, len(hashes)), NO_OFFSET)
         offsets[:, np.searchsorted(hashes, self.hashes)] = self.offsets
-        indices = np.searchsorted(hashes, side.hashes)
-        is_new = offsets[placement.axis, indices] == NO_OFFSET
-        offsets[placement.axis, indices[is_new]] = side.offsets[is_new] + placement.shift
+        indices = np.searchsorted(hashes, mate.hashes)
+        is_new = offsets[position.axis, indices] == NO_OFFSET
+        offsets[position.axis, indices[is_new]] = mate.offsets[is_new] + position.shift
         return replace(self, hashes=hashes, offsets=offsets)
 
 
 def _assign_free_axes(alignment: Alignment) -> list[tuple[int, int]]:
-    """Return (side, axis) for each side without a placement. It takes the axis that its mate leaves."""
-    is_swapped = any(placement and placement.axis != side for side, placement in enumerate(alignment))
-    return [(side, side ^ is_swapped) for side, placement in enumerate(alignment) if not placement]
+    """Return (mate, axis) for each mate without a position. It takes the axis that its mate leaves."""
+    is_swapped = any(position and position.axis != mate for mate, position in enumerate(alignment))
+    return [(mate, mate ^ is_swapped) for mate, position in enumerate(alignment) if not position]
 
 
-def fit_landmarks(samples: Sequence[LoadedSides]) -> Landmarks:
+def fit_anchors(samples: Sequence[LoadedMates]) -> AnchorKmers:
     """Align samples to one another, starting from the one whose hashes are the most widespread."""
-    abundant = [[side.select_abundant() for side in side_hashes] for _, side_hashes in samples]
-    hashes = [np.concatenate([side.hashes for side in sides]) for sides in abundant]
+    abundant = [[mate.select_abundant() for mate in mate_hashes] for _, mate_hashes in samples]
+    hashes = [np.concatenate([mate.hashes for mate in mates]) for mates in abundant]
     distinct_hashes, prevalence = np.unique(np.concatenate(hashes), return_counts=True)
     scores = [prevalence[np.searchsorted(distinct_hashes, each)].sum() / (len(each) + 1) for each in hashes]
     pending = np.argsort(scores, kind="stable")[::-1].tolist()
-    landmarks = Landmarks.create_empty()
-    placed: tuple[list[tuple[int, Side]], ...] = ([], [])
+    anchors = AnchorKmers.create_empty()
+    placed: tuple[list[tuple[int, MateProfile]], ...] = ([], [])
     for _ in range(2):  # a sample may share hashes only with one that comes after it
         unaligned = []
         for index in pending:
-            sides, side_hashes = samples[index]
-            alignment = landmarks.align_by_hashes(side_hashes)
+            mates, mate_hashes = samples[index]
+            alignment = anchors.align_by_hashes(mate_hashes)
             if placed[0] and not any(alignment):
                 unaligned.append(index)
                 continue
             for number, axis in _assign_free_axes(alignment):
-                alignment[number] = None if placed[axis] else Placement(axis, 0)
-            for side, abundant_hashes, placement in zip(sides, abundant[index], alignment, strict=True):
-                if placement:
-                    landmarks = landmarks.add_side(abundant_hashes, placement)
-                    placed[placement.axis].append((placement.shift, side))
+                alignment[number] = None if placed[axis] else AxisPosition(axis, 0)
+            for mate, abundant_hashes, position in zip(mates, abundant[index], alignment, strict=True):
+                if position:
+                    anchors = anchors.add_mate(abundant_hashes, position)
+                    placed[position.axis].append((position.shift, mate))
         pending = unaligned
-    for axis, shifted_sides in enumerate(placed):
-        if shifted_sides:
-            modal_shift = _find_mode(np.array([shift for shift, _ in shifted_sides]))
-            modal_sides = [side for shift, side in shifted_sides if shift == modal_shift]
-            landmarks.offsets[axis, landmarks.offsets[axis] != NO_OFFSET] -= modal_shift
-            consensuses = np.array([side.consensus for side in modal_sides])
-            landmarks.consensus[axis] = [_find_mode(column) for column in consensuses.T]
-            landmarks.primer_lengths[axis] = _find_mode(
-                np.array([x.start.primer_length for x in modal_sides])
-            )
-    singleton_fractions = [measure_singleton_fraction(side_hashes[0].counts) for _, side_hashes in samples]
-    return replace(landmarks, singleton_fraction=float(np.median(singleton_fractions)))
+    for axis, shifted_mates in enumerate(placed):
+        if shifted_mates:
+            modal_shift = _find_mode(np.array([shift for shift, _ in shifted_mates]))
+            modal_mates = [mate for shift, mate in shifted_mates if shift == modal_shift]
+            anchors.offsets[axis, anchors.offsets[axis] != NO_OFFSET] -= modal_shift
+            consensuses = np.array([mate.consensus for mate in modal_mates])
+            anchors.consensus[axis] = [_find_mode(column) for column in consensuses.T]
+            anchors.primer_lengths[axis] = _find_mode(np.array([x.start.primer_length for x in modal_mates]))
+    singleton_fractions = [measure_singleton_fraction(mate_hashes[0].counts) for _, mate_hashes in samples]
+    return replace(anchors, singleton_fraction=float(np.median(singleton_fractions)))
 
 
 def _find_mode(values: NDArray[np.integer]) -> int:
     distinct_values, counts = np.unique(values, return_counts=True)
     return int(distinct_values[counts.argmax()])
+
+
+def map_to_reference_coordinates(values: Sequence[NDArray[np.floating]], alignment: Alignment) -> Floats32:
+    """Move an array of shape (MAX_OFFSETS,) for each mate to the mate's axis. Other indices get 0."""
+    placed = np.zeros((2, AXIS_LENGTH), np.float32)
+    for side_values, position in zip(values, alignment, strict=True):
+        if position:
+            offsets = np.arange(AXIS_LENGTH) - ORIGIN - position.shift
+            placed[position.axis] = np.where(offsets < 0, 0, side_values.take(offsets, mode="clip"))
+    return placed
+
+
+_MAX_PRIMER_MISMATCHES = 2
+
+
+@dataclass(frozen=True)
+class AlignedProtocolProfile:
+    profile: ProtocolProfile | None
+    mates: list[MateProfile]
+    alignment: Alignment
+    anchors: AnchorKmers
+    copy_number: float
+    """The reads of each molecule of an amplicon."""
+
+    @classmethod
+    def from_sample(cls, sample: Encoded, anchors: AnchorKmers) -> AlignedProtocolProfile:
+        mates, mate_hashes = load_mates(sample) if anchors.consensus.any() else ([], [])
+        copy_number = (
+            estimate_copy_number(mate_hashes[0].counts, anchors.singleton_fraction) if mates else 1.0
+        )
+        return cls(sample.protocol, mates, anchors.align(mates, mate_hashes), anchors, copy_number)
+
+    @property
+    def aligned_mates(self) -> list[tuple[MateProfile, AxisPosition]]:
+        """Empty unless the sample is an amplicon of the references' region."""
+        return [(mate, each) for mate, each in zip(self.mates, self.alignment, strict=True) if each]
+
+    @property
+    def coverage(self) -> Floats32:
+        coverage = map_to_reference_coordinates(
+            [mate.coverage * mate.accuracy for mate in self.mates], self.alignment
+        )
+        return coverage / max(float(np.nanmax(coverage)), 1e-6)
+
+    def measure_error_fraction(self, window: Bools) -> float:
+        """Return the fraction of the k-mers in `window` that have a sequencing error; NaN if none."""
+        weights = (
+            np.nan_to_num(
+                map_to_reference_coordinates([mate.coverage for mate in self.mates], self.alignment)
+            )
+            * window
+        )
+        accuracies = map_to_reference_coordinates([mate.accuracy for mate in self.mates], self.alignment)
+        return 1 - float(np.average(accuracies, weights=weights)) if weights.any() else np.nan
+
+    @property
+    def insert_coverage(self) -> Floats32:
+        """The coverage without the primers."""
+        coverage = self.coverage
+        for axis, end in self.find_primer_ends():
+            coverage[axis, :end] = 0
+        return coverage
+
+    def has_different_start(self, mate: MateProfile, axis: int) -> bool:
+        """Return True if `mate` has a spacer, or lacks the primer of most references."""
+        mismatches = self.anchors.find_mismatches(mate, axis)[: self.anchors.primer_lengths[axis]]
+        return mate.start.max_spacer > 0 or int(mismatches.sum()) > _MAX_PRIMER_MISMATCHES
+
+    def find_primer_ends(self) -> list[tuple[int, int]]:
+        """Return (axis, index of the first base after the primer) for each primer.
+
+        An unlisted prefix without degenerate bases that the references share may be a conserved part of the
+        gene, and does not count.
+        """
+        return [
+            (axis, max(ORIGIN + shift + len(primer), 0))
+            for mate, (axis, shift) in self.aligned_mates
+            if (primer := mate.start.primer)
+            and (mate.start.primer_name or set(primer) - set("ACGT") or self.has_different_start(mate, axis))
+        ]
+
+    def measure_properties(
+        self, window: Bools, misses_window_offsets: bool, contaminated_fraction: float
+    ) -> Floats:
+        """Return a value for each of PROPERTIES, NaN where it is unknown or does not apply."""
+        values: dict[str, float] = {"window": misses_window_offsets, "contamination": contaminated_fraction}
+        if profile := self.profile:
+            values |= {each.key: profile.artefact_fractions.get(each.key, 0) for each in CLEANING_ARTEFACTS}
+            values |= {"layout": profile.layout != "single", "read_length": profile.read_length}
+            if profile.library:
+                values["library"] = profile.library == "amplicon"
+            if profile.library == "shotgun":
+                values["duplicates"] = profile.duplicate_fraction
+            if profile.mean_quality is not None:
+                values["expected_errors"] = 10 ** (-profile.mean_quality / 10)
+        if self.mates:
+            values |= {"region": not any(self.alignment), "errors": self.measure_error_fraction(window)}
+            values["duplicates"] = 1 - 1 / self.copy_number
+        if self.aligned_mates:
+            values["leading_bases"] = max(
+                mate.start.max_spacer + self.anchors.primer_lengths[position.axis] - position.shift
+                for mate, position in self.aligned_mates
+            )
+        return np.array([values.get(each.key, np.nan) for each in PROPERTIES], np.float64)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geoindex.encode.sample import MAX_HASH, Encoded, Sketch
-from geoindex.methods.harmonization.alignment import find_hashes
-from geoindex.methods.harmonization.views import deduplicate_sketch
+from geoindex.methods.harmonization.counts import deduplicate_sketch, find_hashes
 from geoindex.methods.references import References
 from geoindex.runtime.arrays import Bools, Floats, Hashes, Ints
 from geoindex.runtime.threads import map_ordered
@@ -48,8 +47,8 @@ def find_contaminants(references: References) -> Contaminants:
     if not references.controls:
         return Contaminants(np.empty(0, np.uint64))
     samples, threads = references.samples, references.resources.threads
-    surveyed = samples[:: len(samples) // 32 + 1]
-    thresholds = sorted(sample.sketch.truncate_to_size(_TYPICAL_HASH_COUNT).threshold for sample in surveyed)
+    subsample = samples[:: len(samples) // 32 + 1]
+    thresholds = sorted(sample.sketch.truncate_to_size(_TYPICAL_HASH_COUNT).threshold for sample in subsample)
     max_hash = thresholds[len(thresholds) // 2]
 
     def load_sketch(index: int) -> Sketch:
@@ -89,9 +88,13 @@ def find_contaminants(references: References) -> Contaminants:
         peak_loads: Floats = np.array([loads / loads.max() for _, loads, _ in incomplete]).max(axis=0)
         order = np.argsort(-peak_loads, kind="stable")
         half = _MAX_COVARIATION_REFERENCES // 2
-        chosen = np.concatenate([order[:half], order[half :: max(len(order) - half - 1, 0) // half + 1]])
-        table = _CountTable(list(map_ordered(load_sketch, chosen, threads)))
-        found += [table.find_covarying(blank, loads[chosen], share) for blank, loads, share in incomplete]
+        selected_indices = np.concatenate(
+            [order[:half], order[half :: max(len(order) - half - 1, 0) // half + 1]]
+        )
+        table = _CountTable(list(map_ordered(load_sketch, selected_indices, threads)))
+        found += [
+            table.find_covarying(blank, loads[selected_indices], share) for blank, loads, share in incomplete
+        ]
     hashes = np.unique(np.concatenate(found))
     return Contaminants(hashes, max_hash if len(hashes) else MAX_HASH)
 

@@ -1,33 +1,45 @@
-"""What the fit has learned of the references' protocols, and its use on references and queries."""
+"""Fitting what all references' protocols observe, and applying it to references and queries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geoindex.encode.sample import Encoded, Sketch
-from geoindex.methods.harmonization.alignment import Landmarks
-from geoindex.methods.harmonization.contaminants import Contaminants
-from geoindex.methods.harmonization.noise import compute_excess_errors, remove_rarest
-from geoindex.methods.harmonization.observations import Observation
-from geoindex.methods.harmonization.properties import PROPERTIES, Effect, Property, compute_quantile
-from geoindex.methods.harmonization.views import (
+from geoindex.methods.harmonization.alignment import (
+    AXIS_LENGTH,
+    AlignedProtocolProfile,
+    AnchorKmers,
+    fit_anchors,
+    load_mates,
+)
+from geoindex.methods.harmonization.contaminants import Contaminants, find_contaminants
+from geoindex.methods.harmonization.counts import (
     SampleView,
+    compute_excess_errors,
     deduplicate_sketch,
     measure_distinct_fraction,
+    remove_rarest,
     replace_counts,
 )
+from geoindex.methods.harmonization.properties import PROPERTIES, Effect, ProtocolProperty, compute_quantile
 from geoindex.methods.harmonization.windows import (
+    SMALL_GROUP_FRACTION,
+    choose_window,
     count_in_window,
+    count_offsets,
     find_shared_offsets,
-    has_deficit,
-    is_usable,
+    has_enough_offsets,
+    has_low_coverage,
+    summarize_coverages,
 )
 from geoindex.methods.references import References
 from geoindex.runtime.arrays import Bools, Floats, Floats32, Ints
+from geoindex.runtime.formatting import format_count, format_truncated_list
 from geoindex.runtime.threads import map_ordered
 
 MAX_TREE_CONTAMINATION = 0.01
@@ -42,20 +54,20 @@ _MIN_UNMATCHED_FRACTION = 0.2
 
 @dataclass(frozen=True)
 class Harmonization:
-    landmarks: Landmarks
+    anchors: AnchorKmers
     median_coverage: Floats32
     """(2, AXIS_LENGTH), of the amplicon references."""
     median_length: float
     """The bases of a fragment's reads."""
     window_mask: Bools
     """(2, AXIS_LENGTH): the offsets on which amplicons are compared."""
-    masks_all: bool
+    apply_window_to_all: bool
     """False if samples of the usual protocol are left as they are."""
     is_narrowed: bool
     """True if some references observe much more than the window."""
     error_fraction: float
     """The fraction of k-mers with a sequencing error in the better amplicon references."""
-    keeps_trees: bool
+    use_tree_votes: bool
     contaminants: Contaminants
     labels: Ints
     """(n_references,)"""
@@ -69,19 +81,19 @@ class Harmonization:
 
     def apply(self, sample: Encoded) -> Encoded:
         """Return `sample` without what its protocol adds, or `sample` itself if that is nothing."""
-        observation = Observation.from_sample(sample, self.landmarks)
-        is_usual, alignment = self.has_usual_reads(observation), observation.alignment
-        is_masked = any(alignment) and (self.masks_all or not is_usual)
+        aligned = AlignedProtocolProfile.from_sample(sample, self.anchors)
+        matches_protocol, alignment = self.matches_reference_protocol(aligned), aligned.alignment
+        is_masked = any(alignment) and (self.apply_window_to_all or not matches_protocol)
         has_contaminants = len(self.contaminants.hashes) > 0
         has_tree = (
-            self.keeps_trees
-            and is_usual
+            self.use_tree_votes
+            and matches_protocol
             and self.contaminants.measure_fraction(sample) <= MAX_TREE_CONTAMINATION
         )
-        error_fraction = observation.measure_error_fraction(self.window_mask) if any(alignment) else np.nan
+        error_fraction = aligned.measure_error_fraction(self.window_mask) if any(alignment) else np.nan
         excess_errors, copy_number = (
             compute_excess_errors(error_fraction, self.error_fraction),
-            observation.copy_number,
+            aligned.copy_number,
         )
         distinct_fraction = measure_distinct_fraction(sample) / copy_number
         if has_tree and not (is_masked or has_contaminants or excess_errors or distinct_fraction < 1):
@@ -104,38 +116,38 @@ class Harmonization:
         views = map_ordered(self.apply, references.samples, references.resources.threads)
         return replace(references, samples=list(views))
 
-    def has_usual_reads(self, observation: Observation) -> bool:
+    def matches_reference_protocol(self, aligned: AlignedProtocolProfile) -> bool:
         """Return True if a sample's fragments are like most references', so its tree can be compared."""
-        if not (profile := observation.profile):
+        if not (profile := aligned.profile):
             return True
-        if not observation.placed_sides:
+        if not aligned.aligned_mates:
             lengths = profile.read_length + (profile.mate_length or 0), self.median_length
             return not np.max(lengths) > _MAX_TREE_LENGTH_RATIO * np.min(lengths)
-        coverage = observation.coverage
+        coverage = aligned.coverage
         return not (
-            has_deficit(coverage, self.median_coverage)
-            or has_deficit(self.median_coverage, coverage)
-            or any(observation.has_unusual_start(side, axis) for side, (axis, _) in observation.placed_sides)
+            has_low_coverage(coverage, self.median_coverage)
+            or has_low_coverage(self.median_coverage, coverage)
+            or any(aligned.has_different_start(mate, axis) for mate, (axis, _) in aligned.aligned_mates)
         )
 
-    def lacks_window(self, observation: Observation) -> bool:
+    def misses_window_offsets(self, aligned: AlignedProtocolProfile) -> bool:
         """Return True if a sample observes less than the window, or cannot be cut to a narrowed one."""
-        if not observation.placed_sides:
-            return self.is_narrowed and not (observation.profile and observation.profile.library)
-        return has_deficit(observation.insert_coverage, self.median_coverage * self.window_mask)
+        if not aligned.aligned_mates:
+            return self.is_narrowed and not (aligned.profile and aligned.profile.library)
+        return has_low_coverage(aligned.insert_coverage, self.median_coverage * self.window_mask)
 
     def narrow_to(self, sample: Encoded) -> Harmonization | None:
         """Return the harmonization for a query that observes less than the window.
 
         None means that it observes all of the window, or too little of it for a comparison.
         """
-        observation = Observation.from_sample(sample, self.landmarks)
-        if not (observation.placed_sides and self.lacks_window(observation)):
+        aligned = AlignedProtocolProfile.from_sample(sample, self.anchors)
+        if not (aligned.aligned_mates and self.misses_window_offsets(aligned)):
             return None
-        is_shared = find_shared_offsets(observation.insert_coverage, self.median_coverage)
+        is_shared = find_shared_offsets(aligned.insert_coverage, self.median_coverage)
         blocks = is_shared.reshape(2, -1, _WINDOW_STEP).all(axis=2)
         window = self.window_mask & blocks.repeat(_WINDOW_STEP, axis=1)
-        if not is_usable(window, self.median_coverage):
+        if not has_enough_offsets(window, self.median_coverage):
             return None
         values, keys = self.property_values.copy(), [each.key for each in PROPERTIES]
         lacks_offsets = np.isnan(values[:, keys.index("library")])
@@ -143,17 +155,17 @@ class Harmonization:
         return replace(
             self,
             window_mask=window,
-            masks_all=True,
+            apply_window_to_all=True,
             is_narrowed=True,
-            keeps_trees=False,
+            use_tree_votes=False,
             property_values=values,
         )
 
     @cached_property
-    def odd_labels(self) -> list[Bools]:
-        """For each of PROPERTIES, the labels on the smaller side of a difference that follows the labels."""
+    def confounded_label_masks(self) -> list[Bools]:
+        """For each of PROPERTIES, the labels on the smaller mate of a difference that follows the labels."""
         columns = zip(PROPERTIES, self.property_values.T, strict=True)
-        return [each.find_odd_labels(values, self.labels) for each, values in columns]
+        return [each.find_confounded_labels(values, self.labels) for each, values in columns]
 
     def find_mismatch(self, sample: Encoded, label_order: Ints, is_unknown: bool) -> str | None:
         """Return the property and the remedy if the answer for `sample` may rest on its protocol.
@@ -163,33 +175,35 @@ class Harmonization:
         """
         if not sample.protocol:
             return None
-        observation = Observation.from_sample(sample, self.landmarks)
-        measured = observation.measure_properties(
-            self.window_mask, self.lacks_window(observation), self.contaminants.measure_fraction(sample)
+        aligned = AlignedProtocolProfile.from_sample(sample, self.anchors)
+        measured = aligned.measure_properties(
+            self.window_mask, self.misses_window_offsets(aligned), self.contaminants.measure_fraction(sample)
         )
-        properties = list(zip(PROPERTIES, self.property_values.T, measured, self.odd_labels, strict=True))
-        for each, values, value, is_odd in properties:
+        properties = list(
+            zip(PROPERTIES, self.property_values.T, measured, self.confounded_label_masks, strict=True)
+        )
+        for each, values, value, is_confounded in properties:
             if each.effect is Effect.HARMONIZED:
                 continue
             is_matching = each.find_matching_labels(values, self.labels, value)
             if not is_matching.any() and each.effect is Effect.INCOMPARABLE:
                 return _describe_difference(each, value, compute_quantile(values), "the references")
             is_unmatched = ~is_matching[self.labels]
-            is_favored = is_unknown or is_matching[label_order[:1]].all()
-            is_contested = (
+            top_label_matches = is_unknown or is_matching[label_order[:1]].all()
+            has_unmatched_competitor = (
                 is_unmatched.mean() >= _MIN_UNMATCHED_FRACTION or not is_matching[label_order[:2]].all()
             )
-            if is_odd.any() and is_favored and is_contested:
+            if is_confounded.any() and top_label_matches and has_unmatched_competitor:
                 others = "the references of some labels"
                 return _describe_difference(each, value, compute_quantile(values[is_unmatched]), others)
         for each, values, value, _ in properties if is_unknown else ():
-            usual_value = compute_quantile(values)
-            if each.is_noise and value > usual_value and each.differs(value, usual_value):
-                return _describe_difference(each, value, usual_value, "the references")
+            reference_value = compute_quantile(values)
+            if each.is_noise and value > reference_value and each.differs(value, reference_value):
+                return _describe_difference(each, value, reference_value, "the references")
         return None
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        parts = {"landmarks": self.landmarks, "contaminants": self.contaminants, "": self}
+        parts = {"anchors": self.anchors, "contaminants": self.contaminants, "": self}
         return {
             key: np.asarray(getattr(parts[part], name), np.uint64 if name == "max_hash" else None)
             for (part, name), key in _ARRAY_KEYS.items()
@@ -204,32 +218,141 @@ class Harmonization:
             return {name: value if value.ndim else value.item() for name, value in values.items()}
 
         return cls(
-            landmarks=Landmarks(**read_fields("landmarks")),
+            anchors=AnchorKmers(**read_fields("anchors")),
             contaminants=Contaminants(**read_fields("contaminants")),
             **read_fields(""),
         )
 
 
 _ARRAY_KEYS = {
-    ("landmarks", "hashes"): "harmonization_landmark_hashes",
-    ("landmarks", "offsets"): "harmonization_landmark_offsets",
-    ("landmarks", "consensus"): "harmonization_consensus",
-    ("landmarks", "primer_lengths"): "harmonization_primer_lengths",
-    ("landmarks", "singleton_fraction"): "harmonization_singleton_fraction",
+    ("anchors", "hashes"): "harmonization_landmark_hashes",
+    ("anchors", "offsets"): "harmonization_landmark_offsets",
+    ("anchors", "consensus"): "harmonization_consensus",
+    ("anchors", "primer_lengths"): "harmonization_primer_lengths",
+    ("anchors", "singleton_fraction"): "harmonization_singleton_fraction",
     ("contaminants", "hashes"): "harmonization_contaminant_hashes",
     ("contaminants", "max_hash"): "harmonization_contaminant_max_hash",
     ("", "median_coverage"): "harmonization_median_coverage",
     ("", "median_length"): "harmonization_median_length",
     ("", "window_mask"): "harmonization_window",
-    ("", "masks_all"): "harmonization_masks_all",
+    ("", "apply_window_to_all"): "harmonization_masks_all",
     ("", "is_narrowed"): "harmonization_is_narrowed",
     ("", "error_fraction"): "harmonization_error_fraction",
-    ("", "keeps_trees"): "harmonization_keeps_trees",
+    ("", "use_tree_votes"): "harmonization_keeps_trees",
     ("", "labels"): "harmonization_labels",
     ("", "property_values"): "harmonization_property_values",
 }
 
 
-def _describe_difference(each: Property, value: float, other_value: float, others: str) -> str:
+def _describe_difference(each: ProtocolProperty, value: float, other_value: float, others: str) -> str:
     values = f"the sample: {each.format_value(value)}; {others}: {each.format_value(other_value)}"
     return f"The protocol differs in {each.name} ({values}), which may decide the answer. {each.remedy}."
+
+
+_MAX_ANCHOR_SAMPLES = 48
+
+
+def fit_harmonization(references: References) -> Harmonization:
+    samples, labels, threads = references.samples, references.labels, references.resources.threads
+    amplicons = [sample for sample in samples if sample.protocol and sample.protocol.library == "amplicon"]
+    subsample = list(
+        map_ordered(load_mates, amplicons[:: len(amplicons) // _MAX_ANCHOR_SAMPLES + 1], threads)
+    )
+    anchors = fit_anchors(subsample) if subsample else AnchorKmers.create_empty()
+    aligned_profiles = list(
+        map_ordered(partial(AlignedProtocolProfile.from_sample, anchors=anchors), samples, threads)
+    )
+    is_aligned = np.array([any(each.alignment) for each in aligned_profiles])
+    placed = [each for each in aligned_profiles if any(each.alignment)]
+
+    window, median_coverage = np.ones((2, AXIS_LENGTH), np.bool_), np.zeros((2, AXIS_LENGTH), np.float32)
+    is_narrowed = apply_window_to_all = False
+    if placed:
+        # Without a profile a reference cannot be masked, and would differ from those that are.
+        if np.mean([not each.profile for each in aligned_profiles]) < SMALL_GROUP_FRACTION:
+            window = _exclude_primers(placed)
+        apply_window_to_all = not window.all()
+        coverages = np.array([each.coverage.astype(np.float16) for each in placed])
+        window, is_narrowed = choose_window(coverages, labels[is_aligned], window)
+        median_coverage = summarize_coverages(coverages)
+    profiles = [each.profile for each in aligned_profiles if each.profile]
+    harmonization = Harmonization(
+        anchors,
+        median_coverage,
+        compute_quantile([float(profile.read_length + (profile.mate_length or 0)) for profile in profiles]),
+        window,
+        apply_window_to_all or is_narrowed,
+        is_narrowed,
+        error_fraction=compute_quantile([each.measure_error_fraction(window) for each in placed], 0.25),
+        use_tree_votes=False,
+        contaminants=find_contaminants(references),
+        labels=labels,
+        property_values=np.empty((0, len(PROPERTIES))),
+    )
+    matches_protocol = np.array([harmonization.matches_reference_protocol(each) for each in aligned_profiles])
+    contaminated_fractions = list(map_ordered(harmonization.contaminants.measure_fraction, samples, threads))
+    matches_protocol &= np.array(contaminated_fractions) <= MAX_TREE_CONTAMINATION
+    matching_fractions = np.bincount(labels, matches_protocol) / np.bincount(labels)
+    use_tree_votes = not is_narrowed and matching_fractions.min() >= 0.5 and matches_protocol.mean() >= 0.8
+    values = [
+        each.measure_properties(window, harmonization.misses_window_offsets(each), fraction)
+        for each, fraction in zip(aligned_profiles, contaminated_fractions, strict=True)
+    ]
+    return replace(harmonization, use_tree_votes=bool(use_tree_votes), property_values=np.array(values))
+
+
+def _exclude_primers(aligned_profiles: Sequence[AlignedProtocolProfile]) -> Bools:
+    """Return a window that starts after the primers, whose variants depend on the run."""
+    window = np.ones((2, AXIS_LENGTH), np.bool_)
+    primer_ends = [pair for aligned in aligned_profiles for pair in aligned.find_primer_ends()]
+    for axis in range(2):
+        ends = [end for primer_axis, end in primer_ends if primer_axis == axis]
+        if len(ends) > SMALL_GROUP_FRACTION * len(aligned_profiles):
+            window[axis, : int(np.quantile(ends, 0.9))] = False
+    return window
+
+
+def describe_harmonization(
+    arrays: Mapping[str, Any], label_names: Sequence[str], reference_names: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Return notes on the differences that the fit has removed, and warnings about those that remain."""
+    harmonization = Harmonization.from_arrays(arrays)
+    notes, warnings = [], []
+    columns = zip(
+        PROPERTIES, harmonization.property_values.T, harmonization.confounded_label_masks, strict=True
+    )
+    for each, values, is_confounded in columns:
+        if is_confounded.any():
+            one, other = (
+                f"{_format_names(label_names, mate, 5)} "
+                f"({each.format_value(compute_quantile(values[mate[harmonization.labels]]))})"
+                for mate in (is_confounded, ~is_confounded)
+            )
+            difference = f"The references of {one} differ in {each.name} from those of {other}."
+            if each.effect is Effect.HARMONIZED:
+                notes.append(difference)
+            else:
+                warnings.append(
+                    f"{difference} A call that may rest on this is withheld as protocol_mismatch. "
+                    f"{each.remedy}."
+                )
+        elif each.effect is Effect.INCOMPARABLE:
+            is_outlier = each.differs(values, compute_quantile(values))
+            if outlier_count := int(is_outlier.sum()):
+                warnings.append(
+                    f"{format_count(outlier_count, 'reference')} cannot be fully compared with the others "
+                    f"because of {each.name} ({each.format_value(values[is_outlier][0])}): "
+                    f"{_format_names(reference_names, is_outlier, 8)}."
+                )
+    if harmonization.is_narrowed:
+        count = count_offsets(harmonization.window_mask, harmonization.median_coverage)
+        notes.append(f"Samples are compared on the {count:,} k-mer positions that every protocol reads.")
+    elif notes:
+        notes.append("Samples are compared on what does not depend on this.")
+    if count := len(harmonization.contaminants.hashes):
+        notes.append(f"The negative controls exclude {format_count(count, 'feature')} from the comparison.")
+    return notes, warnings
+
+
+def _format_names(names: Sequence[str], is_selected: Bools, max_count: int) -> str:
+    return format_truncated_list(list(compress(names, is_selected)), max_count)

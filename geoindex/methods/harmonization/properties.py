@@ -23,7 +23,7 @@ class Effect(Enum):
 
 
 @dataclass(frozen=True)
-class Property:
+class ProtocolProperty:
     """Two values differ if they are over `margin` apart and one is over `ratio` times the other."""
 
     key: str
@@ -52,20 +52,20 @@ class Property:
             labels
         )
 
-    def find_odd_labels(self, values: Floats, labels: Ints) -> Bools:
-        """Return the smaller side of a difference that follows the labels; all False if there is none."""
+    def find_confounded_labels(self, values: Floats, labels: Ints) -> Bools:
+        """Return the smaller mate of a difference that follows the labels; all False if there is none."""
         medians = np.array([compute_quantile(values[labels == label]) for label in range(labels.max() + 1)])
-        is_odd = np.zeros(len(medians), np.bool_)
+        is_confounded = np.zeros(len(medians), np.bool_)
         if np.isnan(medians).all():
-            return is_odd
+            return is_confounded
         for extreme in (np.nanmin(medians), np.nanmax(medians)):
             is_unmatched = self.differs(medians, extreme) & ~self.find_matching_labels(
                 values, labels, extreme
             )
             if is_unmatched.any():
-                is_odd = is_unmatched if 2 * is_unmatched.sum() <= len(medians) else ~is_unmatched
+                is_confounded = is_unmatched if 2 * is_unmatched.sum() <= len(medians) else ~is_unmatched
                 break
-        return is_odd
+        return is_confounded
 
 
 def compute_quantile(values: Floats | Sequence[float], quantile: float = 0.5) -> float:
@@ -74,9 +74,9 @@ def compute_quantile(values: Floats | Sequence[float], quantile: float = 0.5) ->
     return float(known[int((len(known) - 1) * quantile)]) if len(known) else np.nan
 
 
-def _declare_artefact(key: str, name: str) -> Property:
+def _declare_artefact(key: str, name: str) -> ProtocolProperty:
     remedy = "Build the index from the reads without --no-clean"
-    return Property(key, name, Effect.ARTEFACT, 0.01, 3, "{:.1%} of fragments", remedy, is_noise=True)
+    return ProtocolProperty(key, name, Effect.ARTEFACT, 0.01, 3, "{:.1%} of fragments", remedy, is_noise=True)
 
 
 CLEANING_ARTEFACTS = (
@@ -89,8 +89,10 @@ CLEANING_ARTEFACTS = (
 
 _SAME_PROTOCOL = "Use references and queries that were sequenced in the same way"
 PROPERTIES = (
-    Property("library", "library type", Effect.INCOMPARABLE, 0.5, 1, ("shotgun", "amplicon"), _SAME_PROTOCOL),
-    Property(
+    ProtocolProperty(
+        "library", "library type", Effect.INCOMPARABLE, 0.5, 1, ("shotgun", "amplicon"), _SAME_PROTOCOL
+    ),
+    ProtocolProperty(
         "region",
         "primers and amplified region",
         Effect.INCOMPARABLE,
@@ -99,7 +101,7 @@ PROPERTIES = (
         ("the index's region", "another region"),
         "Use references and queries that were amplified with the same primers",
     ),
-    Property(
+    ProtocolProperty(
         "window",
         "read length, layout or base quality",
         Effect.INCOMPARABLE,
@@ -109,7 +111,7 @@ PROPERTIES = (
         "Sequence again with longer or better reads, or trim all references to the same bases",
     ),
     *CLEANING_ARTEFACTS,
-    Property(
+    ProtocolProperty(
         "errors",
         "base quality",
         Effect.ARTEFACT,
@@ -118,7 +120,7 @@ PROPERTIES = (
         "errors in {:.0%} of k-mers",
         "Denoise references and queries alike, or sequence again",
     ),
-    Property(
+    ProtocolProperty(
         "errors",
         "base quality",
         Effect.HARMONIZED,
@@ -128,7 +130,7 @@ PROPERTIES = (
         "Sequence the sample again",
         is_noise=True,
     ),
-    Property(
+    ProtocolProperty(
         "contamination",
         "contaminants of the negative controls",
         Effect.HARMONIZED,
@@ -138,10 +140,10 @@ PROPERTIES = (
         "Add a deeper control from the sample's batch, so that all of the contaminant is left out",
         is_noise=True,
     ),
-    Property("layout", "read layout", Effect.HARMONIZED, 0.5, 1, ("single-end", "paired")),
-    Property("read_length", "read length", Effect.HARMONIZED, 3, 1.04, "{:.0f} bases"),
-    Property("leading_bases", "primer or spacer", Effect.HARMONIZED, 2, 1, "{:.0f} leading bases"),
-    Property(
+    ProtocolProperty("layout", "read layout", Effect.HARMONIZED, 0.5, 1, ("single-end", "paired")),
+    ProtocolProperty("read_length", "read length", Effect.HARMONIZED, 3, 1.04, "{:.0f} bases"),
+    ProtocolProperty("leading_bases", "primer or spacer", Effect.HARMONIZED, 2, 1, "{:.0f} leading bases"),
+    ProtocolProperty(
         "expected_errors",
         "base quality",
         Effect.HARMONIZED,
@@ -151,7 +153,7 @@ PROPERTIES = (
         "Sequence the sample again",
         is_noise=True,
     ),
-    Property(
+    ProtocolProperty(
         "duplicates",
         "PCR duplicates",
         Effect.HARMONIZED,

@@ -5,13 +5,10 @@ fragments with an error-free k-mer at each offset, relative to the sample's best
 end of merged pairs, where there is nothing to observe.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
-from numpy.typing import NDArray
 
 from geoindex.encode.protocol import NO_OFFSET, OFFSETS, SIDE_COUNTS, ProtocolArrays
-from geoindex.methods.harmonization.alignment import AXIS_LENGTH, ORIGIN, Alignment
+from geoindex.methods.harmonization.alignment import Alignment
 from geoindex.runtime.arrays import Bools, Counts, Floats32, Ints
 
 _MIN_WINDOW_OFFSETS = 16
@@ -19,24 +16,14 @@ _MIN_WINDOW_OFFSETS = 16
 SMALL_GROUP_FRACTION = 0.1
 """A group of references smaller than this may narrow the window to half, and no further."""
 
-_WELL_COVERED = 0.5
-_DEFICIT_RATIO = 0.4
+_MIN_EXPECTED_COVERAGE = 0.5
+_LOW_COVERAGE_RATIO = 0.4
 """Natural variation in read length and quality stays above this ratio of two coverages."""
 _SEPARATED_RATIO = 0.8
 _MIN_QUARTILE_COUNT = 4
 _SHARED_RATIO = 0.7
-_MIN_DEFICIT_OFFSETS = 4
+_MIN_LOW_COVERAGE_OFFSETS = 4
 _MIN_COVERAGE = 0.05
-
-
-def place_on_axes(values: Sequence[NDArray[np.floating]], alignment: Alignment) -> Floats32:
-    """Move an array of shape (MAX_OFFSETS,) for each side to the side's axis. Other indices get 0."""
-    placed = np.zeros((2, AXIS_LENGTH), np.float32)
-    for side_values, placement in zip(values, alignment, strict=True):
-        if placement:
-            offsets = np.arange(AXIS_LENGTH) - ORIGIN - placement.shift
-            placed[placement.axis] = np.where(offsets < 0, 0, side_values.take(offsets, mode="clip"))
-    return placed
 
 
 def summarize_coverages(coverages: Floats32, rank: int | None = None) -> Floats32:
@@ -45,9 +32,12 @@ def summarize_coverages(coverages: Floats32, rank: int | None = None) -> Floats3
     return np.partition(coverages, rank, axis=0)[rank].astype(np.float32)
 
 
-def has_deficit(coverage: Floats32, expected: Floats32, ratio: float = _DEFICIT_RATIO) -> bool:
+def has_low_coverage(coverage: Floats32, expected: Floats32, ratio: float = _LOW_COVERAGE_RATIO) -> bool:
     """Return True if `coverage` is below `ratio` times `expected` at some well covered offsets."""
-    return int((coverage < ratio * expected)[expected >= _WELL_COVERED].sum()) >= _MIN_DEFICIT_OFFSETS
+    return (
+        int((coverage < ratio * expected)[expected >= _MIN_EXPECTED_COVERAGE].sum())
+        >= _MIN_LOW_COVERAGE_OFFSETS
+    )
 
 
 def find_shared_offsets(coverage: Floats32, expected: Floats32) -> Bools:
@@ -59,7 +49,7 @@ def count_offsets(window: Bools, coverage: Floats32) -> int:
     return int((window & (coverage >= _MIN_COVERAGE)).sum())
 
 
-def is_usable(window: Bools, coverage: Floats32) -> bool:
+def has_enough_offsets(window: Bools, coverage: Floats32) -> bool:
     return bool((window & (coverage >= _MIN_COVERAGE)).sum(axis=1).max() >= _MIN_WINDOW_OFFSETS)
 
 
@@ -79,22 +69,22 @@ def choose_window(coverages: Floats32, labels: Ints, allowed: Bools) -> tuple[Bo
         highs.append(summarize_coverages(coverages, count - 1 - rank))
     expected = np.fmax.reduce(highs) * allowed
     window = expected >= _MIN_COVERAGE
-    limits = [(find_shared_offsets(low, expected), has_deficit(low, expected)) for low in lows]
+    limits = [(find_shared_offsets(low, expected), has_low_coverage(low, expected)) for low in lows]
     if large_members := [each for each in members if len(each) >= _MIN_QUARTILE_COUNT]:
         best_quartile = np.fmax.reduce([summarize_coverages(x, len(x) // 4) for x in large_members]) * allowed
         for each in large_members:
             upper_quartile = summarize_coverages(each, len(each) - 1 - len(each) // 4)
-            if has_deficit(upper_quartile, best_quartile, _SEPARATED_RATIO):
+            if has_low_coverage(upper_quartile, best_quartile, _SEPARATED_RATIO):
                 limits.append((~(upper_quartile < _SEPARATED_RATIO * best_quartile), True))
 
-    deficient_fraction = np.mean([has_deficit(coverage, median * allowed) for coverage in coverages])
-    is_rare = 0 < deficient_fraction < SMALL_GROUP_FRACTION
+    low_coverage_fraction = np.mean([has_low_coverage(coverage, median * allowed) for coverage in coverages])
+    is_rare = 0 < low_coverage_fraction < SMALL_GROUP_FRACTION
     min_offsets = count_offsets(window, median) // 2 if is_rare else 0
     narrowed_window, is_narrowed = window, False
-    for is_shared, is_deficient in sorted(limits, key=lambda limit: -count_offsets(limit[0], median)):
+    for is_shared, is_low in sorted(limits, key=lambda limit: -count_offsets(limit[0], median)):
         narrower = narrowed_window & is_shared
-        if is_usable(narrower, median) and count_offsets(narrower, median) >= min_offsets:
-            narrowed_window, is_narrowed = narrower, is_narrowed or is_deficient
+        if has_enough_offsets(narrower, median) and count_offsets(narrower, median) >= min_offsets:
+            narrowed_window, is_narrowed = narrower, is_narrowed or is_low
     return narrowed_window if is_narrowed else window, is_narrowed
 
 
@@ -105,11 +95,11 @@ def count_in_window(counts: Counts, arrays: ProtocolArrays, alignment: Alignment
     the window, as in a primer, does not count even if the other mate reaches it.
     """
     window_counts, is_leading = np.zeros_like(counts), np.zeros(len(counts), np.bool_)
-    for side, placement in enumerate(alignment):
-        if placement:
-            offsets = arrays[OFFSETS[side]]
-            indices, axis_window = placement.to_indices(offsets), window[placement.axis]
+    for mate, position in enumerate(alignment):
+        if position:
+            offsets = arrays[OFFSETS[mate]]
+            indices, axis_window = position.to_indices(offsets), window[position.axis]
             is_inside = (offsets >= 0) & axis_window[indices]
             is_leading |= (offsets != NO_OFFSET) & ((offsets < 0) | (indices < axis_window.argmax()))
-            window_counts = np.maximum(window_counts, arrays.get(SIDE_COUNTS[side], counts) * is_inside)
+            window_counts = np.maximum(window_counts, arrays.get(SIDE_COUNTS[mate], counts) * is_inside)
     return (window_counts * ~is_leading).astype(np.uint32)

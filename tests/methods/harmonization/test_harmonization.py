@@ -22,9 +22,7 @@ from amplicon_simulation import (
 )
 
 from geoindex.encode.sample import EncodedSample, FragmentCounts
-from geoindex.methods.harmonization.fitting import fit_harmonization
-from geoindex.methods.harmonization.messages import describe_harmonization
-from geoindex.methods.harmonization.model import Harmonization
+from geoindex.methods.harmonization import Harmonization, describe_harmonization, fit_harmonization
 from geoindex.methods.references import References
 from geoindex.settings import Resources, Settings
 

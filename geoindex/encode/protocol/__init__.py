@@ -1,4 +1,4 @@
-"""The protocol profile: how a sample was sequenced, as far as its reads show."""
+"""The protocol profile: how a sample was sequenced, as far as its reads show. `profiler.py` makes it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -11,7 +11,7 @@ from geoindex.runtime.arrays import Bools, Bytes, Hashes, Ints
 from geoindex.runtime.intrinsics import load_word
 from geoindex.runtime.jit import inlined, kernel
 
-GENOME_PATH = Path(__file__).parent / "data" / "phix.fasta"
+GENOME_PATH = Path(__file__).parents[1] / "data" / "phix.fasta"
 
 _K = 16
 _WORD_CODE_BITS = uint64(CODE_BITS * 0x0101010101010101)

@@ -1,7 +1,12 @@
 """The consumer that makes a sample's protocol profile."""
 
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 
+from geoindex.encode.cleaning.batches import clean_batch
+from geoindex.encode.cleaning.trimming import MAX_MASKED_PHRED
 from geoindex.encode.fragments import Fragments
 from geoindex.encode.protocol import (
     ACCURACIES,
@@ -11,13 +16,13 @@ from geoindex.encode.protocol import (
     NO_OFFSET,
     OFFSETS,
     SIDE_COUNTS,
+    Layout,
     Library,
     ProtocolArrays,
     ProtocolProfile,
     ReadStart,
 )
-from geoindex.encode.protocol_errors import compute_accuracies, estimate_error_rates
-from geoindex.encode.protocol_occurrences import (
+from geoindex.encode.protocol.occurrences import (
     FORWARD_COUNT,
     FORWARD_SUM,
     MATE_COUNT,
@@ -27,20 +32,28 @@ from geoindex.encode.protocol_occurrences import (
     OccurrenceTable,
     count_coverage,
 )
-from geoindex.encode.protocol_read_starts import (
+from geoindex.encode.protocol.read_starts import (
     START_WIDTH,
     analyze_read_starts,
     classify_library,
+    compute_accuracies,
+    estimate_error_rates,
     extract_read_starts,
+    gather_rows,
     remove_spacers,
 )
-from geoindex.encode.protocol_reads import SURVEYED_READS, ReadSurvey
 from geoindex.encode.sample import Sketch
 from geoindex.encode.scan import FragmentConsumer
 from geoindex.reads.batches import Batch
+from geoindex.reads.qualities import PHRED_OFFSET
+from geoindex.reads.records import Records
+from geoindex.reads.split import START
 from geoindex.runtime.arrays import Bytes, Ints
 from geoindex.settings import Settings
 
+SURVEYED_READS = 2048
+_MIN_ARTEFACT_COUNT = 10
+"""Fewer reads give no usable estimate of a fraction."""
 _SURVEYED_BASES = 1 << 22
 """Long reads are classified from fewer than SURVEYED_READS, which bounds the batches that wait."""
 _ERROR_WIDTH = 320
@@ -51,6 +64,76 @@ _MIN_DUPLICATE_FRACTION = 0.01
 _DUPLICATE_MEMORY = 1 << 20
 """Fragments are compared within runs of this many."""
 _MIN_PCR_DUPLICATE_FRACTION = 0.1
+
+
+class _MateSurvey:
+    """Lengths and qualities of R1 or of R2. Qualities are those of the first MAX_OFFSETS cycles."""
+
+    def __init__(self) -> None:
+        self.lengths = np.empty(0, np.int64)
+        self.quality_counts = np.zeros(256, np.int64)
+        """How many bases have each Phred score."""
+
+    def add(self, records: Records) -> None:
+        lengths = records.lengths
+        self.lengths = np.concatenate([self.lengths, lengths])
+        if not len(records.qualities):
+            return
+        cycles = np.arange(min(int(lengths.max()), MAX_OFFSETS))
+        scores = gather_rows(records.qualities, records.spans[:, START], len(cycles)) - PHRED_OFFSET
+        is_base = cycles < lengths[:, None]
+        self.quality_counts += np.bincount(scores[is_base], minlength=256)
+
+
+class _ReadSurvey:
+    """The layout of all reads, and the rest from the first SURVEYED_READS."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.mates = _MateSurvey(), _MateSurvey()
+        self._single_count = self._pair_count = 0
+        self._artefact_counts: Counter[str] = Counter()
+
+    def add(self, batch: Batch) -> None:
+        if batch.second is None:
+            self._single_count += len(batch.first)
+        else:
+            self._pair_count += len(batch.first)
+        rows = slice(SURVEYED_READS - len(self.mates[0].lengths))
+        if not (rows.stop and len(batch.first)):
+            return
+        head = Batch(batch.first[rows], batch.second and batch.second[rows])
+        for survey, records in zip(self.mates, (head.first, head.second), strict=True):
+            if records:
+                survey.add(records)
+        if self._settings.no_clean:
+            _, counts = clean_batch(head, replace(self._settings, no_clean=False), (), 0)
+            self._artefact_counts.update(counts.cleaning)
+
+    @property
+    def layout(self) -> Layout:
+        return "single" if not self._pair_count else "mixed" if self._single_count else "paired"
+
+    @property
+    def lengths(self) -> Ints:
+        return np.concatenate([mate.lengths for mate in self.mates])
+
+    @property
+    def artefact_fractions(self) -> dict[str, float]:
+        read_count = len(self.mates[0].lengths)
+        counts = self._artefact_counts.items()
+        return {name: count / read_count for name, count in counts if count >= _MIN_ARTEFACT_COUNT}
+
+    def summarize_qualities(self) -> tuple[float, float] | tuple[None, None]:
+        """Return the Phred score of the mean error probability, and the fraction of low-quality bases."""
+        counts = self.mates[0].quality_counts + self.mates[1].quality_counts
+        if not counts.any():
+            return None, None
+        fractions = counts / counts.sum()
+        error_probability = fractions @ 10 ** (-np.arange(256) / 10)
+        return round(-10 * float(np.log10(error_probability)), 2), float(
+            fractions[: MAX_MASKED_PHRED + 1].sum()
+        )
 
 
 def _narrow_counts(counts: Ints) -> np.ndarray:
@@ -155,7 +238,7 @@ class ProtocolProfiler(FragmentConsumer):
 
     def __init__(self, settings: Settings, sketcher: FragmentConsumer) -> None:
         self._settings, self._sketcher = settings, sketcher
-        self._survey = ReadSurvey(settings)
+        self._survey = _ReadSurvey(settings)
         self._pending: list[Fragments] = []
         self._pending_lengths = np.empty(0, np.int64)
         self._library: Library | None = None

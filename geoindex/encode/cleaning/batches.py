@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from geoindex.encode import trimming
+from geoindex.encode.cleaning import trimming
+from geoindex.encode.cleaning.merging import JoinParameters, join_mates
+from geoindex.encode.cleaning.phix import classify_phix_fragments
 from geoindex.encode.fragments import Fragments, select_fragments
 from geoindex.encode.hashing import KmerHashes, hash_ranges
 from geoindex.encode.host import HOST_K, NOT_HOST, HostFilter, classify_host_fragments
-from geoindex.encode.merging import JoinParameters, join_mates
-from geoindex.encode.phix import classify_phix_fragments
 from geoindex.encode.sample import FragmentCounts
 from geoindex.reads.batches import Batch
 from geoindex.reads.split import END, START

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from geoindex.encode.fragments import Fragments
+from geoindex.encode.fragments import MERGED_PAIR, SINGLE_READ, Fragments
 from geoindex.encode.hashing import fmix64
-from geoindex.encode.merging import MERGED_PAIR, SINGLE_READ
 from geoindex.reads.split import N
 from geoindex.runtime.arrays import Bytes, Hashes, Ints, Ints32
 from geoindex.runtime.intrinsics import find_byte, load_word

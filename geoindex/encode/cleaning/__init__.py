@@ -1,0 +1,1 @@
+"""The cleaning steps. `batches.py` runs them in order."""
