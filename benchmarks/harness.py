@@ -20,7 +20,7 @@ from xopen import xopen
 
 from geoindex.runtime.threads import get_usable_thread_count
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet import read_sheet
+from geoindex.samples.sheets import read_sheet
 
 GEOINDEX = str(Path(sys.executable).with_name("geoindex"))
 THREADS = get_usable_thread_count()

@@ -27,7 +27,7 @@ from geoindex.store.sql import open_sql_session
 if TYPE_CHECKING:
     from geoindex.evaluation.metrics import Evaluation
     from geoindex.results import Answers
-    from geoindex.samples.sheet import SheetSource
+    from geoindex.samples.sheets import SheetSource
     from geoindex.store.build import Build
     from geoindex.store.build_cache import BuildCache
     from geoindex.store.samples import StoredSample

@@ -44,7 +44,7 @@ def encode_table_sample(sample: Sample) -> EncodedSample:
             f"{sample.paths[0]}: the sample's abundances are all zero, apart from any unclassified reads. "
             "Only a control may be empty."
         )
-    is_relative = table.is_relative or bool(values.max(initial=0) > np.iinfo(np.uint32).max)
+    is_relative = bool(table.is_relative[row] or values.max(initial=0) > np.iinfo(np.uint32).max)
     counts = _scale_to_total(values[order]) if is_relative else values[order].astype(np.uint32)
     sketch = Sketch(hashes[order], counts, MAX_HASH)
     content_digest = xxh3_128_hexdigest(sketch.hashes.tobytes() + counts.tobytes())

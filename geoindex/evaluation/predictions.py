@@ -16,7 +16,7 @@ from geoindex.methods.scores import NoCallReason, Ranked, Scores
 from geoindex.runtime.arrays import Ints
 from geoindex.runtime.table import Row
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet import normalize_column_name
+from geoindex.samples.sheets import normalize_column_name
 
 _EARTH_RADIUS_KM = 6371.0088
 _RECORDED_RANK_COUNT = 10

@@ -6,7 +6,7 @@ from geoindex.errors import GeoindexError
 from geoindex.runtime.formatting import format_lines, format_truncated_list
 from geoindex.samples.missing_values import is_missing_value
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet_columns import normalize_column_name
+from geoindex.samples.sheets import normalize_column_name
 
 
 def get_column_values(samples: Sequence[Sample], column: str) -> list[str | None]:

@@ -12,7 +12,7 @@ from geoindex.errors import GeoindexError, SamplesFailed, warn
 from geoindex.runtime.formatting import format_truncated_list
 from geoindex.runtime.threads import limit_blas_threads
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet import SheetSource, get_sheet_name, read_sheet
+from geoindex.samples.sheets import SheetSource, get_sheet_name, read_sheet
 from geoindex.settings import Resources, Settings
 from geoindex.store import cleanup
 from geoindex.store.build import Build

@@ -25,7 +25,7 @@ from geoindex.runtime.arrays import Floats
 from geoindex.runtime.table import Table
 from geoindex.runtime.threads import limit_blas_threads, map_ordered
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet import SheetSource, read_sheet
+from geoindex.samples.sheets import SheetSource, read_sheet
 from geoindex.settings import SIMILARITIES, Resources, check_choice, check_range
 from geoindex.store.build import Build
 from geoindex.store.build_cache import BuildCache

@@ -28,7 +28,7 @@ from geoindex.runtime.table import Row
 from geoindex.runtime.threads import limit_blas_threads
 from geoindex.runtime.version import VERSION
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet import SheetSource, get_sheet_name, get_sheet_path, read_sheet
+from geoindex.samples.sheets import SheetSource, get_sheet_name, get_sheet_path, read_sheet
 from geoindex.settings import Resources, check_choice
 from geoindex.store.build import Build
 from geoindex.store.build_cache import BuildCache

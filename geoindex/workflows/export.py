@@ -9,7 +9,7 @@ from geoindex.encode.sample import EncodedSample, Provenance
 from geoindex.errors import GeoindexError
 from geoindex.runtime.formatting import format_truncated_list
 from geoindex.runtime.threads import map_ordered
-from geoindex.samples.sheet_columns import normalize_column_name
+from geoindex.samples.sheets import normalize_column_name
 from geoindex.settings import Resources
 from geoindex.store import sql_files
 from geoindex.store.build import Build

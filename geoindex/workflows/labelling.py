@@ -12,7 +12,7 @@ from geoindex.methods.registry import Options, get_method
 from geoindex.runtime.arrays import Ints
 from geoindex.runtime.formatting import format_truncated_list
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet import normalize_column_name
+from geoindex.samples.sheets import normalize_column_name
 from geoindex.settings import Resources
 from geoindex.store.build import Build
 from geoindex.store.catalog import Catalog

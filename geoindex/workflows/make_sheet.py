@@ -11,16 +11,16 @@ from pathlib import Path
 
 from geoindex.errors import GeoindexError
 from geoindex.runtime.table import Table
-from geoindex.samples.discovery import find_samples, list_files
 from geoindex.samples.file_kinds import detect_file_kind
-from geoindex.samples.filename_parser import strip_processing_steps
-from geoindex.samples.filenames import warn_about_files
-from geoindex.samples.metadata_join import join_metadata, read_metadata
+from geoindex.samples.filenames.arguments import warn_about_files
+from geoindex.samples.filenames.discovery import find_samples, list_files
+from geoindex.samples.filenames.parser import strip_processing_steps
 from geoindex.samples.paths import get_file_identity, make_absolute
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet_attributes import join_cells
-from geoindex.samples.sheet_columns import choose_label_column, find_candidate_columns
-from geoindex.samples.sheet_table import SheetSource, SheetTable, get_sheet_name, get_sheet_path
+from geoindex.samples.sheets.attributes import join_cells
+from geoindex.samples.sheets.columns import choose_label_column, find_candidate_columns
+from geoindex.samples.sheets.metadata import join_metadata, read_metadata
+from geoindex.samples.sheets.rows import SheetSource, SheetTable, get_sheet_name, get_sheet_path
 
 _OWN_COLUMNS = ("sample", "label", "reads1", "reads2")
 _CASAVA_NAME = re.compile(r"(?P<sample>.+)_[^_]+_L\d{3}_R[12]_001\.")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from geoindex.errors import BatchFailed, GeoindexError, UsageError
-from geoindex.samples.filenames import make_samples_from_paths
+from geoindex.samples.filenames.arguments import make_samples_from_paths
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet import SheetSource, get_sheet_path, read_sheet
+from geoindex.samples.sheets import SheetSource, get_sheet_path, read_sheet
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import pytest
 
 from geoindex.errors import GeoindexError, GeoindexWarning
 from geoindex.reads.sources import STDIN
-from geoindex.samples.discovery import find_samples
-from geoindex.samples.filenames import make_sample_from_paths
+from geoindex.samples.filenames.arguments import make_sample_from_paths
+from geoindex.samples.filenames.discovery import find_samples
 from geoindex.samples.sample import Sample
 
 pytestmark = pytest.mark.filterwarnings("error::geoindex.errors.GeoindexWarning")

@@ -6,7 +6,7 @@ import pytest
 
 from geoindex import make_sheet
 from geoindex.errors import GeoindexError, GeoindexWarning
-from geoindex.samples.sheet import read_sheet
+from geoindex.samples.sheets import read_sheet
 
 pytestmark = pytest.mark.filterwarnings("error::geoindex.errors.GeoindexWarning")
 

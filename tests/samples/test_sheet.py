@@ -12,10 +12,10 @@ import pytest
 
 from geoindex.errors import GeoindexError, GeoindexWarning
 from geoindex.runtime.table import Table
-from geoindex.samples import sheet_file
-from geoindex.samples.coordinates import parse_coordinate, parse_coordinate_pair
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet import normalize_column_name, read_sheet
+from geoindex.samples.sheets import files as sheet_file
+from geoindex.samples.sheets import normalize_column_name, read_sheet
+from geoindex.samples.sheets.coordinates import parse_coordinate, parse_coordinate_pair
 
 pytestmark = pytest.mark.filterwarnings("error::geoindex.errors.GeoindexWarning")
 
@@ -338,6 +338,6 @@ def test_data_frames_and_tables_equal_the_file(read_text, tmp_path, monkeypatch)
 
 
 def test_import_loads_no_heavy_library():
-    code = "import sys, geoindex.samples.sheet, geoindex.samples.filenames; print(*sys.modules)"
+    code = "import sys, geoindex.samples.sheets, geoindex.samples.filenames.arguments; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "numba", "charset_normalizer", "python_calamine"} & set(loaded.split())

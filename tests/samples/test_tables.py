@@ -13,7 +13,7 @@ from biom import Table as BiomTable
 
 from geoindex.encode.tables import RELATIVE_TOTAL, describe_feature_mismatch, encode_table_sample
 from geoindex.errors import GeoindexError, GeoindexWarning
-from geoindex.samples.filenames import make_samples_from_paths
+from geoindex.samples.filenames.arguments import make_samples_from_paths
 from geoindex.samples.sample import Sample, add_peer_names
 from geoindex.samples.tables import delimited, formats, loading
 

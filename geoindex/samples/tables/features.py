@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from geoindex.runtime.arrays import Bools, Floats
-from geoindex.samples.sheet_columns import is_sheet_column
+from geoindex.samples.sheets.columns import is_sheet_column
 
 RANK_NAMES = ("domain", "superkingdom", "kingdom", "phylum", "class", "order", "family", "genus", "species")
 

@@ -13,7 +13,7 @@ from typing import IO
 from geoindex.errors import GeoindexError
 from geoindex.reads.stream import DECOMPRESSION_ERRORS, open_bytes
 from geoindex.samples.file_kinds import HDF5_MAGIC, ZIP_MAGIC
-from geoindex.samples.sheet_columns import normalize_column_name
+from geoindex.samples.sheets.columns import normalize_column_name
 from geoindex.samples.tables.biom import find_artifact_table, parse_biom
 from geoindex.samples.tables.delimited import DelimitedParser
 from geoindex.samples.tables.layout import detect_layout, is_comment

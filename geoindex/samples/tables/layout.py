@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from geoindex.samples.missing_values import is_missing_value
-from geoindex.samples.sheet_columns import is_sheet_column, normalize_column_name
+from geoindex.samples.sheets.columns import is_sheet_column, normalize_column_name
 from geoindex.samples.tables.features import RANK_NAMES, is_lineage
 from geoindex.samples.tables.numbers import detect_decimal_mark, is_number
 from geoindex.samples.tables.table import normalize_name

@@ -2,13 +2,16 @@
 
 import re
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from geoindex.errors import GeoindexError
+from geoindex.runtime.arrays import Ints
 from geoindex.runtime.formatting import format_count, format_truncated_list
 from geoindex.samples.file_cache import FileCache
-from geoindex.samples.filename_parser import parse_file_name
+from geoindex.samples.filenames.parser import parse_file_name
 from geoindex.samples.sample import Sample
 from geoindex.samples.tables.formats import parse_table_file
 from geoindex.samples.tables.orientation import detect_sample_axis, orient_table
@@ -80,6 +83,29 @@ def find_table_sample(sample: Sample) -> tuple[AbundanceTable, int]:
             f"{f': {names}' if names else ', which only one row of a sheet can use'}."
         )
     return table, table.sample_indices[name]
+
+
+def find_table_rows(
+    samples: Sequence[Sample],
+) -> tuple[list[tuple[AbundanceTable, list[Sample], Ints]], dict[str, str]]:
+    """Resolve the `samples` of abundance tables to rows of `AbundanceTable.values`.
+
+    Returns:
+        For each table: the table, its samples in the given order, and their row indices. Then the error
+        message of every other sample, by name. A sample whose values are all zero is not an error here.
+    """
+    groups: dict[AbundanceTable, tuple[list[Sample], list[int]]] = {}
+    failures = {}
+    for sample in samples:
+        try:
+            table, row = find_table_sample(sample)
+        except GeoindexError as error:
+            failures[sample.name] = str(error)
+        else:
+            members, rows = groups.setdefault(table, ([], []))
+            members.append(sample)
+            rows.append(row)
+    return [(table, members, np.array(rows, np.int64)) for table, (members, rows) in groups.items()], failures
 
 
 def list_table_samples(

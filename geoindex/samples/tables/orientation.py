@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from geoindex.errors import GeoindexError, warn
 from geoindex.runtime.formatting import format_truncated_list
-from geoindex.samples.sheet_columns import is_sheet_column, normalize_column_name
+from geoindex.samples.sheets.columns import is_sheet_column, normalize_column_name
 from geoindex.samples.tables.features import find_metadata_columns, is_feature_name, is_total, select_features
 from geoindex.samples.tables.layout import is_feature_header
 from geoindex.samples.tables.table import AbundanceTable, Axis, RawTable
@@ -87,8 +87,8 @@ def orient_table(path: Path, table: RawTable, sample_axis: Axis) -> AbundanceTab
             warn(f"{path}: these columns are not taken as features: {_format_names(metadata_names, 20)}.")
             names, values = list(compress(names, ~is_metadata)), values[:, ~is_metadata]
     feature_mask, whole_mask = select_features(names, values.sum(axis=0))
-    sample_totals = set((values @ whole_mask.astype(np.float64)).tolist()) - {0}
-    is_relative = sample_totals in ({1}, {100}) or bool((values.data != np.rint(values.data)).any())
+    is_relative = values @ whole_mask.astype(np.float64) == 100
+    is_relative[np.searchsorted(values.indptr, np.flatnonzero(values.data % 1), "right") - 1] = True
 
     feature_names = sorted(set(compress(names, feature_mask)))
     index_by_name = {name: index for index, name in enumerate(feature_names)}

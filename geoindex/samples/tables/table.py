@@ -12,6 +12,8 @@ from geoindex.samples.text_decoding import strip_padding
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from geoindex.runtime.arrays import Bools
+
 type Axis = Literal["columns", "rows"]
 
 
@@ -47,8 +49,8 @@ class AbundanceTable:
     sample_indices: Mapping[str, int]
     feature_names: Sequence[str]
     values: csr_array
-    is_relative: bool
-    """True if the values are not read counts, but fractions, percentages or other proportions."""
+    is_relative: Bools
+    """Of shape (n_samples,). True where the values are not read counts, but proportions."""
     has_metadata_columns: bool
     """True if columns that describe samples, such as `city`, were skipped."""
     sample_errors: Mapping[str, str]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from geoindex.reads.sources import Lane
 from geoindex.samples.file_kinds import detect_file_kind
-from geoindex.samples.filename_parser import (
+from geoindex.samples.filenames.parser import (
     NOT_A_MATE,
     ParsedFile,
     parse_mate_marker,

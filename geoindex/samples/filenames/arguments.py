@@ -7,7 +7,7 @@ from geoindex.errors import GeoindexError, warn
 from geoindex.reads.sources import STDIN
 from geoindex.runtime.formatting import format_lines
 from geoindex.samples.file_kinds import detect_file_kind
-from geoindex.samples.filename_context import (
+from geoindex.samples.filenames.grouping import (
     ORPHANS_MESSAGE,
     TECHNICAL_READS_MESSAGE,
     find_orphans,
@@ -16,7 +16,7 @@ from geoindex.samples.filename_context import (
     make_lanes,
     resolve_markers,
 )
-from geoindex.samples.filename_parser import ParsedFile, parse_file_name, parse_possible_lane
+from geoindex.samples.filenames.parser import ParsedFile, parse_file_name, parse_possible_lane
 from geoindex.samples.paths import describe_file_error, get_file_identity, is_stream_path, make_absolute
 from geoindex.samples.sample import Sample
 

@@ -10,10 +10,10 @@ from itertools import zip_longest
 
 from geoindex.errors import GeoindexError, warn
 from geoindex.runtime.formatting import format_count, format_truncated_list
-from geoindex.samples.filenames import warn_about_files
-from geoindex.samples.sheet_columns import find_candidate_columns, score_header
-from geoindex.samples.sheet_table import SheetRow, SheetSource, SheetTable, get_sheet_name, read_table
-from geoindex.samples.validation_errors import ValidationErrors
+from geoindex.samples.filenames.arguments import warn_about_files
+from geoindex.samples.sheets.columns import find_candidate_columns, score_header
+from geoindex.samples.sheets.rows import SheetRow, SheetSource, SheetTable, get_sheet_name, read_table
+from geoindex.samples.sheets.validation_errors import ValidationErrors
 
 _KNOWN_HEADER_SCORE = 1 << 20
 _NUMBER = re.compile(r"[-\d.,]+")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from geoindex.errors import GeoindexError
 from geoindex.samples.file_kinds import detect_file_kind, list_signature_members
-from geoindex.samples.filename_context import (
+from geoindex.samples.filenames.arguments import warn_about_files
+from geoindex.samples.filenames.grouping import (
     ORPHANS_MESSAGE,
     TECHNICAL_READS_MESSAGE,
     find_orphans,
@@ -18,8 +19,7 @@ from geoindex.samples.filename_context import (
     make_lanes,
     resolve_markers,
 )
-from geoindex.samples.filename_parser import ParsedFile, get_library_name, is_copy_directory, parse_file_name
-from geoindex.samples.filenames import warn_about_files
+from geoindex.samples.filenames.parser import ParsedFile, get_library_name, is_copy_directory, parse_file_name
 from geoindex.samples.paths import get_file_identity
 from geoindex.samples.sample import Sample
 from geoindex.samples.suffixes import READS_SUFFIX, SOURMASH_SUFFIXES, ZIP_SUFFIX

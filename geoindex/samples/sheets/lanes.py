@@ -8,9 +8,9 @@ from geoindex.reads.sources import Lane
 from geoindex.samples.file_kinds import detect_file_kind
 from geoindex.samples.paths import describe_file_error, get_file_identity, resolve_cell_path, sort_lanes
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet_columns import SheetColumns
-from geoindex.samples.sheet_table import SheetRow
-from geoindex.samples.validation_errors import ValidationErrors
+from geoindex.samples.sheets.columns import SheetColumns
+from geoindex.samples.sheets.rows import SheetRow
+from geoindex.samples.sheets.validation_errors import ValidationErrors
 
 
 def find_reads_column(row: SheetRow, columns: SheetColumns) -> str | None:

@@ -4,12 +4,12 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from geoindex.samples.coordinates import parse_coordinate, parse_coordinate_pair
 from geoindex.samples.missing_values import is_insdc_missing_value, is_missing_value
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheet_columns import SheetColumns, normalize_column_name
-from geoindex.samples.sheet_table import SheetRow
-from geoindex.samples.validation_errors import ValidationErrors
+from geoindex.samples.sheets.columns import SheetColumns, normalize_column_name
+from geoindex.samples.sheets.coordinates import parse_coordinate, parse_coordinate_pair
+from geoindex.samples.sheets.rows import SheetRow
+from geoindex.samples.sheets.validation_errors import ValidationErrors
 
 CONTROL_ROLES = ("control", "negative_control")
 

@@ -11,15 +11,15 @@ from geoindex.runtime.formatting import format_lines, format_truncated_list
 from geoindex.samples.missing_values import is_missing_value
 from geoindex.samples.paths import is_stream_path
 from geoindex.samples.sample import Sample, add_peer_names
-from geoindex.samples.sheet_attributes import CONTROL_ROLES, AttributeReader
-from geoindex.samples.sheet_columns import (
+from geoindex.samples.sheets.attributes import CONTROL_ROLES, AttributeReader
+from geoindex.samples.sheets.columns import (
     SheetColumns,
     choose_columns,
     find_label_fallbacks,
     normalize_column_name,
 )
-from geoindex.samples.sheet_lanes import LaneReader, find_reads_column
-from geoindex.samples.sheet_table import (
+from geoindex.samples.sheets.lanes import LaneReader, find_reads_column
+from geoindex.samples.sheets.rows import (
     SheetRow,
     SheetSource,
     SheetTable,
@@ -27,10 +27,8 @@ from geoindex.samples.sheet_table import (
     get_sheet_path,
     read_table,
 )
+from geoindex.samples.sheets.validation_errors import ValidationErrors
 from geoindex.samples.suffixes import READS_SUFFIX
-from geoindex.samples.validation_errors import ValidationErrors
-
-__all__ = ["SheetSource", "get_sheet_name", "get_sheet_path", "normalize_column_name", "read_sheet"]
 
 _ORDINARY_ROLES = ("sample", "reference", "query")
 

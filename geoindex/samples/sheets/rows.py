@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 from geoindex.errors import GeoindexError, UsageError, warn
 from geoindex.runtime.formatting import format_lines
 from geoindex.samples.missing_values import is_missing_value
-from geoindex.samples.sheet_columns import normalize_column_name, score_header
-from geoindex.samples.sheet_file import SHEET_HINT, HeaderScorer, read_grid
+from geoindex.samples.sheets.columns import normalize_column_name, score_header
+from geoindex.samples.sheets.files import SHEET_HINT, HeaderScorer, read_grid
+from geoindex.samples.sheets.validation_errors import ValidationErrors
 from geoindex.samples.text_decoding import strip_padding
-from geoindex.samples.validation_errors import ValidationErrors
 from geoindex.samples.workbook import Grid, format_cell
 
 if TYPE_CHECKING:
