@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geoindex.encode.sample import Encoded
+from geoindex.encode.tables import EncodedTable
 from geoindex.runtime.arrays import Bools, Floats, Ints
 from geoindex.settings import Resources, Settings
 
@@ -45,7 +46,9 @@ class References:
         """The references that a build of only these would have."""
         return replace(
             self,
-            samples=[self.samples[i] for i in chosen],
+            samples=self.samples.select_samples(chosen)
+            if isinstance(self.samples, EncodedTable)
+            else [self.samples[i] for i in chosen],
             labels=factorize(self.labels[chosen]),
             groups=factorize(self.groups[chosen]),
             coordinates=None if self.coordinates is None else self.coordinates[chosen],

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from geoindex.encode.sample import Encoded
+from geoindex.encode.tables import EncodedTable
 from geoindex.methods.references import References, factorize
 from geoindex.runtime.arrays import Ints
 from geoindex.samples.sample import Sample
@@ -33,9 +35,10 @@ def get_catalog_groups(catalog: Catalog) -> Ints:
     return _factorize_groups([entry.anonymous_group for entry in catalog.entries[: len(catalog.references)]])
 
 
-def make_references(catalog: Catalog, stored: Sequence[StoredSample], resources: Resources) -> References:
+def make_references(catalog: Catalog, stored: Sequence[Encoded], resources: Resources) -> References:
     """`stored` has the file of each entry of `catalog`."""
     samples = catalog.references
+    stored = EncodedTable.from_samples(stored) if catalog.kind == "table" else stored
     coordinates = np.array([(sample.latitude, sample.longitude) for sample in samples], float).reshape(-1, 2)
     return References(
         samples=stored[: len(samples)],
