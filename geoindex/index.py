@@ -28,10 +28,9 @@ if TYPE_CHECKING:
     from geoindex.evaluation.metrics import Evaluation
     from geoindex.results import Answers
     from geoindex.samples.sheets import SheetSource
-    from geoindex.store.build import Build
-    from geoindex.store.build_cache import BuildCache
+    from geoindex.store.build import Build, BuildCache
     from geoindex.store.samples import StoredSample
-    from geoindex.workflows.build import IndexWriter
+    from geoindex.workflows.build.writer import IndexWriter
     from geoindex.workflows.compare import Comparison
     from geoindex.workflows.feature_matrix import FeatureMatrix
     from geoindex.workflows.migrate import MigratedBuild
@@ -103,7 +102,7 @@ class Index:
         self._migrated: MigratedBuild | None = None
         check_database_path(self.path)
         if results is not None:
-            from geoindex.store.output_validation import check_output_location
+            from geoindex.store.files import check_output_location
 
             check_database_path(self.results)
             check_output_location(self.results, [], self.path)
@@ -140,7 +139,7 @@ class Index:
         resources: Resources | None = None,
     ) -> Index:
         """Index the samples of `sheet`. Without one, store only the settings and filters, as --init does."""
-        from geoindex.workflows.build import IndexConfig
+        from geoindex.workflows.build.writer import IndexConfig
 
         index = cls(path, resources=resources)
         config = IndexConfig(
@@ -313,7 +312,7 @@ class Index:
             return self._migrated.layout
 
     def _get_builds(self) -> BuildCache:
-        from geoindex.store.build_cache import BuildCache
+        from geoindex.store.build import BuildCache
 
         layout = self._get_layout()
         if not self._builds or self._builds.layout != layout:
@@ -323,7 +322,7 @@ class Index:
     def _make_writer(
         self, salvage: bool = False, skip_bad: bool = False, discard_stored: bool = False
     ) -> IndexWriter:
-        from geoindex.workflows.build import IndexWriter
+        from geoindex.workflows.build.writer import IndexWriter
 
         resources = replace(self.resources, scratch=self.resources.scratch or self._layout.samples)
         return IndexWriter(self._layout, resources, salvage, skip_bad, discard_stored)

@@ -17,7 +17,7 @@ from geoindex.cli.progress import Bars
 from geoindex.errors import BatchFailed, GeoindexError, GeoindexWarning, UsageError
 from geoindex.runtime.table import Table
 from geoindex.runtime.version import VERSION
-from geoindex.store.temporary_directories import delete_temporary_directories
+from geoindex.store.files import delete_temporary_directories
 
 COMMANDS = (
     "make-sheet",

@@ -19,8 +19,8 @@ from geoindex.methods.scores import Scores
 from geoindex.runtime.arrays import Bools, Ints
 from geoindex.runtime.disk_arrays import TempFileArray, make_readonly_view
 from geoindex.settings import Settings
+from geoindex.store.arrays import write_arrays
 from geoindex.store.build import Build, get_model_filename
-from geoindex.store.hdf_writer import write_arrays
 
 _COMPRESSED_SIZES = range(16 << 10, 48 << 20)
 """In bytes. The largest takes about 0.2 s to decompress."""

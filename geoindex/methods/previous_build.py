@@ -11,9 +11,8 @@ from geoindex.errors import GeoindexError
 from geoindex.methods.references import factorize
 from geoindex.runtime.arrays import Bools, Ints
 from geoindex.store.build import Build
-from geoindex.store.catalog import Catalog
+from geoindex.store.catalog import Catalog, attach_catalog
 from geoindex.store.database import connect_database
-from geoindex.store.snapshot import attach_catalog
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from pathlib import Path
 from geoindex.errors import GeoindexError
 from geoindex.index import AnyPath, Index
 from geoindex.report.contents import read_contents
-from geoindex.store.files import atomic_write
-from geoindex.store.output_validation import check_output
+from geoindex.store.files import atomic_write, check_output
 
 _REPORT_SIGNATURE = re.compile(rb"\A<!DOCTYPE html>.*: geoindex report</title>", re.DOTALL)
 _OPTIONAL_PACKAGES = ("matplotlib", "mpl_toolkits")

@@ -1,5 +1,6 @@
 """One build, opened for reading. Importing this module does not import numba."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -9,12 +10,11 @@ import duckdb
 from numpy.typing import NDArray
 
 from geoindex.errors import GeoindexError
-from geoindex.store.catalog import Catalog, read_catalog
+from geoindex.store.arrays import ArrayFile
+from geoindex.store.catalog import Catalog, attach_catalog, read_catalog
 from geoindex.store.database import connect_database
 from geoindex.store.files import CorruptFileError
-from geoindex.store.hdf import ArrayFile
-from geoindex.store.layout import CATALOG, BuildManifest, IndexDirectory
-from geoindex.store.snapshot import attach_catalog
+from geoindex.store.layout import CATALOG, BuildManifest, IndexDirectory, open_current_build
 
 if TYPE_CHECKING:
     from geoindex.encode.host import HostFilter
@@ -91,3 +91,19 @@ class Build:
         if stem not in self._arrays:
             self._arrays[stem] = self._open_file(self.directory / get_model_filename(stem)).map_into_memory()
         return self._arrays[stem]
+
+
+class BuildCache:
+    def __init__(self, layout: IndexDirectory) -> None:
+        self.layout = layout
+        self._build: Build | None = None
+
+    def open[Result](self, opener: Callable[[Build], Result]) -> Result:
+        """Call `opener` with the current build, and again if it fails because that build was replaced."""
+        return open_current_build(self.layout, lambda manifest: opener(self._get_build(manifest)))
+
+    def _get_build(self, manifest: BuildManifest) -> Build:
+        build = self._build
+        if build is None or build.manifest != manifest:
+            build = self._build = Build(self.layout, manifest)
+        return build

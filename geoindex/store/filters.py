@@ -1,19 +1,17 @@
 """Host filter files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest
 
 from geoindex.encode.host import HostFilter, build_filter_words
-from geoindex.errors import GeoindexError
+from geoindex.errors import GeoindexError, warn
 from geoindex.samples.suffixes import READS_SUFFIX
 from geoindex.settings import Resources
-from geoindex.store.cleanup import list_written_filters, record_written_filters
-from geoindex.store.file_keys import compute_file_key
-from geoindex.store.files import copy_atomically
-from geoindex.store.hdf import ArrayFile
-from geoindex.store.hdf_writer import write_arrays
-from geoindex.store.layout import IndexDirectory
+from geoindex.store.arrays import ArrayFile, write_arrays
+from geoindex.store.files import compute_file_key, copy_atomically
+from geoindex.store.layout import IndexDirectory, list_written_filters, record_written_filters
 
 FILTER_SUFFIX = ".filter"
 _STORED_NAMES = {"genome_name": "genome", "checksum": "checksum", "words": "words"}
@@ -62,3 +60,29 @@ def make_filter(source: Path, layout: IndexDirectory, resources: Resources) -> t
         }
         write_arrays(path, metadata, {_STORED_NAMES["words"]: words}, sync=True)
     return path.name, open_filter(path)
+
+
+def make_filters(
+    genomes: Sequence[Path], layout: IndexDirectory, resources: Resources
+) -> dict[str, HostFilter]:
+    """Return the filter of each genome by its name in filters/."""
+    return dict(make_filter(genome, layout, resources) for genome in genomes)
+
+
+def keep_previous_filters(
+    requested: dict[str, HostFilter], previous_names: Sequence[str], layout: IndexDirectory
+) -> dict[str, HostFilter]:
+    """Return `requested`, followed by each filter in `previous_names` that has other content."""
+    filters, checksums = dict(requested), {host.checksum for host in requested.values()}
+    for name in (name for name in previous_names if name not in requested):
+        try:
+            host = open_filter(layout.filters / name)
+        except (GeoindexError, FileNotFoundError) as error:
+            raise GeoindexError(
+                f"The host filter {layout.filters / name} is damaged or missing. Pass --drop-filters, "
+                "and --exclude for each genome that should still be excluded."
+            ) from error
+        if host.checksum not in checksums:
+            filters[name] = host
+            warn(f"The index keeps its host filter {host.name!r}. To build without it, pass --drop-filters.")
+    return filters

@@ -1,17 +1,28 @@
-"""The directory of an index: the paths of its parts, and the manifest of the current build."""
+"""The directory of an index: its paths, its manifest, and the deletion of files that it no longer uses."""
 
 import json
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import duckdb
 from xxhash import xxh3_128_hexdigest
 
 from geoindex.errors import GeoindexError
-from geoindex.store.files import CorruptFileError, atomic_write, is_regular_file, sync_path
+from geoindex.store.files import (
+    HEADER_MAGIC,
+    PARTIAL_NAME,
+    CorruptFileError,
+    atomic_write,
+    compute_file_checksum,
+    is_regular_file,
+    read_head,
+    sync_path,
+)
 
 FORMAT = 2
 CATALOG = "catalog.duckdb"
@@ -136,3 +147,112 @@ class IndexDirectory:
         with atomic_write(self.manifest_path) as partial:
             partial.write_text(json.dumps(document, indent=1))
         sync_path(self.manifest_path.parent)
+
+
+def make_missing_file_error(layout: IndexDirectory, error: FileNotFoundError) -> CorruptFileError:
+    return CorruptFileError(layout.root, f"{error.filename} is missing")
+
+
+def open_current_build[Result](layout: IndexDirectory, opener: Callable[[BuildManifest], Result]) -> Result:
+    """Call `opener` with the current manifest, and again if it fails because that build was replaced."""
+    while True:
+        manifest = layout.read_manifest()
+        try:
+            return opener(manifest)
+        except (OSError, RuntimeError, GeoindexError, duckdb.Error) as error:
+            if layout.read_manifest() != manifest:
+                continue
+            if isinstance(error, FileNotFoundError):
+                raise make_missing_file_error(layout, error) from error
+            raise
+
+
+def verify_build_file(layout: IndexDirectory, manifest: BuildManifest, name: str) -> Path:
+    """Check a file against its entry in `manifest.checksums`, and return its path."""
+    path = layout.builds / manifest.build_id / name
+    if compute_fingerprint(path) != manifest.checksums[name]:
+        raise CorruptFileError(path, "its checksum does not match")
+    return path
+
+
+def compute_fingerprint(path: Path) -> str:
+    return f"{path.stat().st_size}:{compute_file_checksum(path)}"
+
+
+SAMPLE_NAME = re.compile(r"[0-9a-f]{32}\.h5")
+_BUILD_FILE_NAME = re.compile(rf"{re.escape(CATALOG)}\.wal|level-\d+\.hnsw|{PARTIAL_NAME.pattern}")
+"""The files of a build, of any format, besides its catalog and its HDF5 files."""
+_FILTER_LIST = "written-filters.json"
+"""Until the next cleanup, lists the filters that geoindex wrote. A user's copy of one would look the same."""
+
+
+def _has_geoindex_header(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink() and read_head(path, len(HEADER_MAGIC)) == HEADER_MAGIC
+
+
+def list_written_filters(layout: IndexDirectory) -> list[str]:
+    try:
+        return json.loads((layout.root / _FILTER_LIST).read_bytes())
+    except FileNotFoundError, ValueError:
+        return []
+
+
+def record_written_filters(layout: IndexDirectory, names: Iterable[str]) -> None:
+    """Allow `delete_unlisted_files` to delete the files `names` in filters/."""
+    recorded_names = list_written_filters(layout)
+    if new_names := [name for name in names if name not in recorded_names]:
+        with atomic_write(layout.root / _FILTER_LIST) as partial:
+            partial.write_text(json.dumps(recorded_names + new_names))
+
+
+def delete_partial_files(layout: IndexDirectory) -> None:
+    """Delete what interrupted writes left. The caller holds the write lock."""
+    for directory in (layout.samples, layout.filters):
+        for path in directory.glob(".*.partial"):
+            if PARTIAL_NAME.fullmatch(path.name):
+                path.unlink(missing_ok=True)
+
+
+def delete_build(directory: Path) -> None:
+    """Delete the catalog last: `has_interrupted_cleanup` looks for it. The directory may hold other files."""
+    with suppress(OSError):
+        for path in directory.iterdir():
+            if _BUILD_FILE_NAME.fullmatch(path.name) or (path.suffix == ".h5" and _has_geoindex_header(path)):
+                path.unlink()
+        (directory / CATALOG).unlink(missing_ok=True)
+        directory.rmdir()
+
+
+def delete_other_builds(layout: IndexDirectory, current_id: str) -> None:
+    for build_id in layout.list_build_ids():
+        if build_id != current_id:
+            delete_build(layout.builds / build_id)
+
+
+def has_interrupted_cleanup(layout: IndexDirectory, current_id: str) -> bool:
+    older_ids = (build_id for build_id in layout.list_build_ids() if build_id < current_id)
+    return any((layout.builds / build_id / CATALOG).exists() for build_id in older_ids)
+
+
+def delete_unlisted_files(
+    layout: IndexDirectory,
+    current_id: str,
+    used_names: Collection[str],
+    replaced_paths: Iterable[Path] = (),
+) -> None:
+    """Delete the samples and filters that are not in `used_names`, and then every other build.
+
+    `replaced_paths` are unused files that the previous build listed. They are deleted even if their header is
+    corrupt. A reader that has a file open can still read it.
+    """
+    for path in replaced_paths:
+        path.unlink(missing_ok=True)
+    for path in layout.samples.iterdir():
+        if path.name not in used_names and SAMPLE_NAME.fullmatch(path.name) and _has_geoindex_header(path):
+            path.unlink(missing_ok=True)
+    if written_names := list_written_filters(layout):
+        for path in layout.filters.iterdir():
+            if path.name in written_names and path.name not in used_names:
+                path.unlink(missing_ok=True)
+        (layout.root / _FILTER_LIST).unlink()
+    delete_other_builds(layout, current_id)

@@ -10,10 +10,10 @@ import duckdb
 from geoindex.errors import GeoindexError
 from geoindex.runtime.table import Table
 from geoindex.store import sql_files
+from geoindex.store.catalog import attach_catalog
 from geoindex.store.database import Connection, connect_database, fetch_table, is_utf8
-from geoindex.store.layout import IndexDirectory
+from geoindex.store.layout import IndexDirectory, open_current_build
 from geoindex.store.results import attach_results
-from geoindex.store.snapshot import attach_catalog, open_current_build
 
 _ALLOWED_STATEMENT_TYPES = (
     duckdb.StatementType.SELECT,

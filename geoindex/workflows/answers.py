@@ -15,12 +15,12 @@ from geoindex.results import Answer, AnswerDiagnostics, FeatureWeight, Neighbour
 from geoindex.runtime.formatting import format_truncated_list
 from geoindex.runtime.version import VERSION
 from geoindex.samples.sample import Sample
-from geoindex.store.catalog import Catalog
+from geoindex.store.catalog import CONTENT_DIGEST_LENGTH, Catalog
 from geoindex.store.database import get_utc_now
 from geoindex.store.results import record_results
 from geoindex.store.samples import StoredSample
+from geoindex.workflows.encode import summarize_fragment_counts
 from geoindex.workflows.labelling import Labelling
-from geoindex.workflows.sample_cache import CONTENT_DIGEST_LENGTH, summarize_fragment_counts
 
 NEIGHBOUR_COUNT = 10
 

@@ -27,11 +27,10 @@ from geoindex.runtime.threads import limit_blas_threads, map_ordered
 from geoindex.samples.sample import Sample
 from geoindex.samples.sheets import SheetSource, read_sheet
 from geoindex.settings import SIMILARITIES, Resources, check_choice, check_range
-from geoindex.store.build import Build
-from geoindex.store.build_cache import BuildCache
+from geoindex.store.build import Build, BuildCache
+from geoindex.workflows.build.sample_cache import SampleCache
 from geoindex.workflows.jobs import run_jobs
 from geoindex.workflows.labelling import Labelling
-from geoindex.workflows.sample_cache import SampleCache
 from geoindex.workflows.scoring import SampleScorer
 from geoindex.workflows.similarity import compute_similarity
 

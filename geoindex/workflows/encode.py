@@ -1,23 +1,27 @@
-"""Encoding one sample into a file of its own."""
+"""Loading a sample of any kind, and encoding one into a file of its own."""
 
 import gzip
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from geoindex.encode.scan import EncodingContext, scan_reads
+from geoindex.encode.host import HostFilter
+from geoindex.encode.pipeline import encode_sample
+from geoindex.encode.sample import Encoded, EncodedSample
+from geoindex.encode.scan import EncodingContext, FragmentConsumer, scan_reads
 from geoindex.encode.sketching import Sketcher
-from geoindex.encode.sourmash import compute_max_hash, format_signature_json
+from geoindex.encode.sourmash import compute_max_hash, format_signature_json, read_signature
+from geoindex.encode.tables import EncodedTable, encode_table_sample, encode_table_samples
 from geoindex.errors import GeoindexError, UsageError, warn
 from geoindex.runtime.threads import limit_blas_threads
 from geoindex.samples.sample import Sample
 from geoindex.samples.suffixes import ENCODED_SUFFIX, SIGNATURE_SUFFIX
 from geoindex.settings import Resources, check_range
-from geoindex.store.build_cache import BuildCache
-from geoindex.store.files import HEADER_MAGIC, atomic_write
-from geoindex.store.output_validation import check_output
-from geoindex.workflows.sample_cache import save_sample
-from geoindex.workflows.sample_loading import load_or_encode_sample
+from geoindex.store.build import BuildCache
+from geoindex.store.files import HEADER_MAGIC, atomic_write, check_output, copy_atomically, is_regular_file
+from geoindex.store.samples import StoredSample, get_encoding_parameters, write_sample
 from geoindex.workflows.sample_selection import SampleSelection
 
 DEFAULT_SCALED = 1000
@@ -92,3 +96,64 @@ def _write_signature(sample: Sample, encoder: EncodingContext, output: Path, max
     with atomic_write(output) as partial:
         partial.write_bytes(gzip.compress(data, mtime=0) if output.suffix.lower() == ".gz" else data)
     return provenance.salvaged
+
+
+def load_or_encode_sample(
+    sample: Sample,
+    context: EncodingContext,
+    consumers: Sequence[FragmentConsumer] = (),
+    depth: int | None = None,
+) -> EncodedSample | StoredSample:
+    """Return the encoding of `sample`. `consumers` and the tree `depth` apply only if it has reads."""
+    if sample.has_reads:
+        return encode_sample(sample, context, consumers, depth)
+    (path,) = sample.paths
+    if not is_regular_file(path):
+        raise GeoindexError(f"{path} is missing, or is not a regular file.")
+    if sample.file_kind == "table":
+        return encode_table_sample(sample)
+    if sample.file_kind == "sketch":
+        return read_signature(sample, context.settings)
+    stored = StoredSample(path)
+    stored.check_encoding_parameters(context)
+    return stored
+
+
+def save_sample(
+    path: Path, sample: EncodedSample | StoredSample, encoder: EncodingContext, sync: bool = False
+) -> None:
+    if isinstance(sample, StoredSample):
+        copy_atomically(sample.path, path, sync)
+    else:
+        write_sample(path, sample, get_encoding_parameters(encoder), sync)
+
+
+def summarize_fragment_counts(sample: Encoded, filters: Sequence[HostFilter]) -> dict[str, Any]:
+    """Return the columns on a sample's reads that the catalog and an answer share."""
+    counts, excluded_by_genome = sample.fragment_counts, dict[str, int]()
+    for host, count in zip(filters, counts.excluded_by if counts else (), strict=False):
+        excluded_by_genome[host.name] = excluded_by_genome.get(host.name, 0) + count
+    return {
+        "fragments": counts and counts.fragments,
+        "merged": counts and counts.merged,
+        "excluded": counts and counts.excluded,
+        "kept": counts and counts.kept,
+        "excluded_by": excluded_by_genome,
+        "cleaning": dict(counts.cleaning) if counts else {},
+        "protocol": sample.protocol and sample.protocol.to_row(),
+        "salvaged": sample.provenance.salvaged,
+        "checksums": [
+            {"file": source.file, "checksum": source.checksum} for source in sample.provenance.sources
+        ],
+    }
+
+
+def load_table_samples(samples: Sequence[Sample]) -> tuple[EncodedTable, list[Sample], dict[str, str]]:
+    """Return `encode_table_samples(samples)`, also for the files that `encode-sample` made from tables."""
+    return encode_table_samples(samples, _open_sample_file)
+
+
+def _open_sample_file(path: Path) -> StoredSample:
+    if not is_regular_file(path):
+        raise GeoindexError(f"{path} is missing, or is not a regular file.")
+    return StoredSample(path)

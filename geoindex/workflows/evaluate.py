@@ -30,8 +30,7 @@ from geoindex.runtime.version import VERSION
 from geoindex.samples.sample import Sample
 from geoindex.samples.sheets import SheetSource, get_sheet_name, get_sheet_path, read_sheet
 from geoindex.settings import Resources, check_choice
-from geoindex.store.build import Build
-from geoindex.store.build_cache import BuildCache
+from geoindex.store.build import Build, BuildCache
 from geoindex.store.database import Tables, get_utc_now
 from geoindex.store.results import record_results
 from geoindex.workflows.answers import find_identical_references

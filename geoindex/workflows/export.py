@@ -12,16 +12,21 @@ from geoindex.runtime.threads import map_ordered
 from geoindex.samples.sheets import normalize_column_name
 from geoindex.settings import Resources
 from geoindex.store import sql_files
+from geoindex.store.arrays import ArrayFile
 from geoindex.store.build import Build
 from geoindex.store.catalog import Catalog
 from geoindex.store.database import attach_database, check_database_path
-from geoindex.store.files import WriteError, copy_atomically, format_os_error, make_partial_path, path_exists
-from geoindex.store.hdf import ArrayFile
-from geoindex.store.layout import CATALOG, IndexDirectory
-from geoindex.store.output_validation import check_outside_index
+from geoindex.store.files import (
+    WriteError,
+    check_outside_index,
+    copy_atomically,
+    format_os_error,
+    make_partial_path,
+    path_exists,
+)
+from geoindex.store.layout import CATALOG, IndexDirectory, verify_build_file
 from geoindex.store.samples import StoredSample, write_sample
-from geoindex.store.snapshot import verify_build_file
-from geoindex.workflows.build_writer import create_catalog, make_manifest
+from geoindex.workflows.build.commit import create_catalog, make_manifest
 from geoindex.workflows.references import get_catalog_groups
 
 _SALVAGED = "A file was damaged, and only the reads before the damage were used."

@@ -15,8 +15,7 @@ from geoindex.samples.sample import Sample
 from geoindex.samples.sheets import normalize_column_name
 from geoindex.settings import Resources
 from geoindex.store.build import Build
-from geoindex.store.catalog import Catalog
-from geoindex.store.hierarchy import check_column, get_column_values
+from geoindex.store.catalog import Catalog, check_column, get_column_values
 from geoindex.workflows.references import load_references
 
 

@@ -9,12 +9,10 @@ from geoindex.errors import warn
 from geoindex.methods.model_version import MODEL_VERSION
 from geoindex.settings import Resources
 from geoindex.store.build import Build
-from geoindex.store.files import WriteError
-from geoindex.store.layout import BuildManifest, IndexDirectory
+from geoindex.store.files import WriteError, create_temporary_directory
+from geoindex.store.layout import BuildManifest, IndexDirectory, open_current_build
 from geoindex.store.locks import LockTimeoutError
-from geoindex.store.snapshot import open_current_build
-from geoindex.store.temporary_directories import create_temporary_directory
-from geoindex.workflows.build import IndexWriter
+from geoindex.workflows.build.writer import IndexWriter
 
 _logger = logging.getLogger("geoindex")
 

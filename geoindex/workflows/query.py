@@ -10,10 +10,9 @@ from geoindex.results import Answer, Answers
 from geoindex.runtime.threads import limit_blas_threads
 from geoindex.samples.sample import Sample
 from geoindex.settings import Resources
-from geoindex.store.build import Build
-from geoindex.store.build_cache import BuildCache
+from geoindex.store.build import Build, BuildCache
+from geoindex.store.files import check_output
 from geoindex.store.layout import IndexDirectory
-from geoindex.store.output_validation import check_output
 from geoindex.workflows.answers import build_answer, record_answers
 from geoindex.workflows.evidence import (
     EVIDENCE_SIGNATURE,

@@ -11,10 +11,9 @@ from geoindex.runtime.arrays import Ints
 from geoindex.samples.sample import Sample
 from geoindex.settings import Resources
 from geoindex.store.build import Build
-from geoindex.store.catalog import Catalog
-from geoindex.store.hierarchy import check_column, get_column_values
+from geoindex.store.catalog import Catalog, check_column, get_column_values
+from geoindex.store.layout import make_missing_file_error
 from geoindex.store.samples import StoredSample
-from geoindex.store.snapshot import make_missing_file_error
 
 
 def _factorize_groups(values: Sequence[object]) -> Ints:

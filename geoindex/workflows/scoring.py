@@ -20,9 +20,9 @@ from geoindex.settings import Resources
 from geoindex.store.catalog import Catalog
 from geoindex.store.files import is_regular_file
 from geoindex.store.samples import StoredSample
+from geoindex.workflows.encode import load_or_encode_sample
 from geoindex.workflows.labelling import Labelling
 from geoindex.workflows.rescan import rescan_reads
-from geoindex.workflows.sample_loading import load_or_encode_sample
 
 type OptionGridByMethod = Mapping[str, Sequence[Options]]
 

@@ -7,11 +7,16 @@ from geoindex.errors import GeoindexError
 from geoindex.runtime.formatting import format_count
 from geoindex.runtime.threads import map_ordered
 from geoindex.settings import Resources
+from geoindex.store.arrays import ArrayFile
 from geoindex.store.build import Build
-from geoindex.store.hdf import ArrayFile
-from geoindex.store.layout import CATALOG, IndexDirectory
+from geoindex.store.layout import (
+    CATALOG,
+    IndexDirectory,
+    make_missing_file_error,
+    open_current_build,
+    verify_build_file,
+)
 from geoindex.store.results import check_results
-from geoindex.store.snapshot import make_missing_file_error, open_current_build, verify_build_file
 
 
 def verify_index(layout: IndexDirectory, resources: Resources) -> int:

@@ -9,7 +9,7 @@ from geoindex import Index, Options, Settings
 from geoindex.methods.kmers import class_tables
 from geoindex.methods.signatures import method as signatures_method
 from geoindex.methods.sketch import pairs
-from geoindex.store.hdf import ArrayFile
+from geoindex.store.arrays import ArrayFile
 
 MODEL_STEMS = ("signatures", "centroids-1", "centroids-2", "centroids-3", "sketch", "kmers")
 TABLE_QUERIES = ("FROM class_entries ORDER BY ALL", "FROM reference_pairs ORDER BY ALL")

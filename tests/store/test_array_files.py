@@ -17,12 +17,17 @@ from geoindex.encode.sample import MAX_HASH, EncodedSample, Provenance, Sketch
 from geoindex.encode.scan import EncodingContext
 from geoindex.runtime.disk_arrays import TempFileArray
 from geoindex.store import files
+from geoindex.store.arrays import ArrayFile, write_arrays
 from geoindex.store.database import connect_database, insert_rows
 from geoindex.store.files import CorruptFileError
-from geoindex.store.hdf import ArrayFile
-from geoindex.store.hdf_writer import write_arrays
-from geoindex.store.packed_sketch import pack_sketch, unpack_counts, unpack_hashes
-from geoindex.store.samples import StoredSample, get_encoding_parameters, write_sample
+from geoindex.store.samples import (
+    StoredSample,
+    get_encoding_parameters,
+    pack_sketch,
+    unpack_counts,
+    unpack_hashes,
+    write_sample,
+)
 
 ARRAYS = {
     "scalar": np.float64(1.5),

@@ -19,7 +19,7 @@ from index_helpers import FLAGS, SmallDataset, assert_no_unused_files, start_com
 import geoindex
 from geoindex import GeoindexWarning, Index, schema
 from geoindex.store import build
-from geoindex.store.hdf import ArrayFile
+from geoindex.store.arrays import ArrayFile
 from geoindex.store.locks import LockTimeoutError, acquire_lock
 
 

@@ -16,7 +16,7 @@ from geoindex.methods.model_version import MODEL_VERSION
 from geoindex.methods.registry import METHODS
 from geoindex.store.layout import FORMAT, IndexDirectory
 from geoindex.store.locks import acquire_lock
-from geoindex.workflows import commit
+from geoindex.workflows.build import commit
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*.tar.xz"))
 
@@ -122,7 +122,7 @@ def test_index_that_cannot_be_written_is_migrated_temporarily(format_1, monkeypa
 
 def test_other_model_version_triggers_refit(small_dataset, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("geoindex.workflows.build_writer.MODEL_VERSION", MODEL_VERSION - 1)
+        patch.setattr("geoindex.workflows.build.commit.MODEL_VERSION", MODEL_VERSION - 1)
         index = small_dataset.build_index("index", small_dataset.rows[:3])
     old_manifest = IndexDirectory(index.path).read_manifest()
     shutil.rmtree(small_dataset.directory / "reads")

@@ -10,7 +10,7 @@ from index_helpers import assert_no_unused_files, flip_bit, truncate_file
 from geoindex import GeoindexError, Index
 from geoindex.encode import pipeline
 from geoindex.store import files
-from geoindex.store.hdf import ArrayFile
+from geoindex.store.arrays import ArrayFile
 from geoindex.store.layout import IndexDirectory
 
 

@@ -7,7 +7,7 @@ from index_helpers import SETTINGS, read_column
 
 from geoindex import GeoindexError, Index, SamplesFailed, Settings, make_sheet
 from geoindex.samples.sample import Sample
-from geoindex.store.hierarchy import resolve_hierarchy
+from geoindex.store.catalog import resolve_hierarchy
 from geoindex.workflows.references import get_group_codes
 
 

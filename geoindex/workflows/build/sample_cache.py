@@ -11,51 +11,19 @@ from typing import Any
 from xxhash import xxh3_128
 
 from geoindex.encode.host import HostFilter
-from geoindex.encode.sample import Encoded, EncodedSample
+from geoindex.encode.sample import EncodedSample
 from geoindex.encode.scan import EncodingContext
 from geoindex.errors import GeoindexError
 from geoindex.reads.stream import DECOMPRESSION_ERRORS, open_bytes
 from geoindex.samples.file_kinds import get_file_state
 from geoindex.samples.sample import Sample
 from geoindex.settings import Resources, Settings
-from geoindex.store.cleanup import SAMPLE_NAME
-from geoindex.store.file_keys import compute_file_key
-from geoindex.store.files import CorruptFileError, copy_atomically
+from geoindex.store.catalog import CONTENT_DIGEST_LENGTH
+from geoindex.store.files import CorruptFileError, compute_file_key
 from geoindex.store.filters import open_filter
-from geoindex.store.samples import StoredSample, get_encoding_parameters, write_sample
-from geoindex.workflows.sample_loading import load_or_encode_sample
-
-CONTENT_DIGEST_LENGTH = 16
-"""A digest has this many hex digits for the clean content, then as many for the files and the parameters."""
-
-
-def save_sample(
-    path: Path, sample: EncodedSample | StoredSample, encoder: EncodingContext, sync: bool = False
-) -> None:
-    if isinstance(sample, StoredSample):
-        copy_atomically(sample.path, path, sync)
-    else:
-        write_sample(path, sample, get_encoding_parameters(encoder), sync)
-
-
-def summarize_fragment_counts(sample: Encoded, filters: Sequence[HostFilter]) -> dict[str, Any]:
-    """Return the columns on a sample's reads that the catalog and an answer share."""
-    counts, excluded_by_genome = sample.fragment_counts, dict[str, int]()
-    for host, count in zip(filters, counts.excluded_by if counts else (), strict=False):
-        excluded_by_genome[host.name] = excluded_by_genome.get(host.name, 0) + count
-    return {
-        "fragments": counts and counts.fragments,
-        "merged": counts and counts.merged,
-        "excluded": counts and counts.excluded,
-        "kept": counts and counts.kept,
-        "excluded_by": excluded_by_genome,
-        "cleaning": dict(counts.cleaning) if counts else {},
-        "protocol": sample.protocol and sample.protocol.to_row(),
-        "salvaged": sample.provenance.salvaged,
-        "checksums": [
-            {"file": source.file, "checksum": source.checksum} for source in sample.provenance.sources
-        ],
-    }
+from geoindex.store.layout import SAMPLE_NAME
+from geoindex.store.samples import StoredSample, get_encoding_parameters
+from geoindex.workflows.encode import load_or_encode_sample, save_sample
 
 
 def _compute_reads_checksum(path: Path) -> str | None:

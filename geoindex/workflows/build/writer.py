@@ -14,20 +14,22 @@ from geoindex.runtime.threads import limit_blas_threads
 from geoindex.samples.sample import Sample
 from geoindex.samples.sheets import SheetSource, get_sheet_name, read_sheet
 from geoindex.settings import Resources, Settings
-from geoindex.store import cleanup
 from geoindex.store.build import Build
-from geoindex.store.catalog import Catalog, Entry
+from geoindex.store.catalog import Catalog, Entry, check_column, resolve_hierarchy
 from geoindex.store.files import CorruptFileError, WriteError, is_regular_file, path_exists
-from geoindex.store.filters import FILTER_SUFFIX
-from geoindex.store.hierarchy import check_column, resolve_hierarchy
-from geoindex.store.layout import IndexDirectory
+from geoindex.store.filters import FILTER_SUFFIX, keep_previous_filters, make_filters
+from geoindex.store.layout import (
+    IndexDirectory,
+    delete_other_builds,
+    has_interrupted_cleanup,
+    open_current_build,
+    record_written_filters,
+)
 from geoindex.store.samples import StoredSample
-from geoindex.store.snapshot import open_current_build
-from geoindex.workflows import conflicts
-from geoindex.workflows.commit import commit_build, delete_unused_files, lock_for_writing
-from geoindex.workflows.host_filters import keep_previous_filters, make_filters
+from geoindex.workflows.build import conflicts
+from geoindex.workflows.build.commit import commit_build, delete_unused_files, lock_for_writing
+from geoindex.workflows.build.sample_cache import IndexedSample, SampleCache
 from geoindex.workflows.jobs import run_jobs
-from geoindex.workflows.sample_cache import IndexedSample, SampleCache
 
 type StoredSamples = dict[str, StoredSample]
 """By sample name."""
@@ -154,9 +156,9 @@ class IndexWriter:
         with lock_for_writing(self.layout):
             build = Build(self.layout, self.layout.read_manifest())
             catalog = build.catalog  # nothing is deleted unless the current build can be read
-            if cleanup.has_interrupted_cleanup(self.layout, build.build_id):
+            if has_interrupted_cleanup(self.layout, build.build_id):
                 delete_unused_files(self.layout, build.build_id, catalog, None)
-            cleanup.delete_other_builds(self.layout, build.build_id)
+            delete_other_builds(self.layout, build.build_id)
             yield build
 
     def _read_initial_catalog(self, force: bool) -> Catalog | None:
@@ -182,7 +184,7 @@ class IndexWriter:
         if is_regular_file(self.layout.manifest_path):
             with suppress(CorruptFileError):
                 build = Build(self.layout, self.layout.read_manifest())
-                cleanup.record_written_filters(self.layout, build.catalog.filters)
+                record_written_filters(self.layout, build.catalog.filters)
                 return build
         return None
 

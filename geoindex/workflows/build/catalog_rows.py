@@ -15,7 +15,7 @@ from geoindex.store.catalog import Catalog
 from geoindex.store.database import get_utc_now
 from geoindex.store.layout import FORMAT
 from geoindex.store.samples import StoredSample
-from geoindex.workflows.sample_cache import summarize_fragment_counts
+from geoindex.workflows.encode import summarize_fragment_counts
 
 type Row = dict[str, Any]
 

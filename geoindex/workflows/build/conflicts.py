@@ -8,9 +8,8 @@ from geoindex.errors import GeoindexError, warn
 from geoindex.runtime.formatting import format_count, format_truncated_list
 from geoindex.samples.paths import get_file_identity
 from geoindex.samples.sample import Sample
-from geoindex.store.catalog import Entry
+from geoindex.store.catalog import CONTENT_DIGEST_LENGTH, Entry
 from geoindex.store.samples import StoredSample
-from geoindex.workflows.sample_cache import CONTENT_DIGEST_LENGTH
 
 
 def _has_input_files(sample: Sample) -> bool:
