@@ -88,7 +88,7 @@ class EncodedTable(Sequence["TableRow"]):
 
     @staticmethod
     def from_samples(samples: Sequence[Encoded]) -> EncodedTable:
-        """Stack `samples`, which are all of the kind `table`. Rows of one `EncodedTable` are taken in bulk."""
+        """Stack `samples`, all of the kind `table`. Rows of one `EncodedTable` are taken in bulk."""
         if isinstance(samples, EncodedTable):
             return samples
         positions: dict[EncodedTable, list[int]] = {}
@@ -244,6 +244,23 @@ def _encode_rows(table: AbundanceTable, rows: Ints, path: Path) -> EncodedTable:
     )
 
 
+def _find_table_rows(samples: Sequence[Sample]) -> tuple[list[Any], dict[str, str]]:
+    from geoindex.samples.tables.loading import find_table_sample
+
+    groups: dict[AbundanceTable, tuple[list[Sample], list[int]]] = {}
+    failures = {}
+    for sample in samples:
+        try:
+            table, row = find_table_sample(sample)
+        except GeoindexError as error:
+            failures[sample.name] = str(error)
+        else:
+            members, rows = groups.setdefault(table, ([], []))
+            members.append(sample)
+            rows.append(row)
+    return [(table, members, np.array(rows)) for table, (members, rows) in groups.items()], failures
+
+
 def encode_table_samples(
     samples: Sequence[Sample], open_encoded: Callable[[Path], Encoded] | None = None
 ) -> tuple[EncodedTable, list[Sample], dict[str, str]]:
@@ -258,11 +275,9 @@ def encode_table_samples(
         The matrix, the sample of each of its rows in the order of `samples`, and the error message of every
         other sample, by name.
     """
-    from geoindex.samples.tables.loading import find_table_rows
-
     detect_kind = cache(detect_file_kind)
     is_table = [detect_kind(sample.paths[0]) == "table" for sample in samples]
-    groups, failures = find_table_rows(
+    groups, failures = _find_table_rows(
         [sample for sample, flag in zip(samples, is_table, strict=True) if flag]
     )
     encoded: dict[str, Encoded] = {}
