@@ -225,7 +225,7 @@ def _encode_rows(table: AbundanceTable, rows: Ints, path: Path) -> EncodedTable:
     matrix.sum_duplicates()
     values, offsets, sizes = matrix.data, matrix.indptr, np.diff(matrix.indptr)
     maxima = _reduce_rows(np.maximum, values, offsets)
-    is_relative = np.broadcast_to(table.is_relative, table.values.shape[0])[rows] | (maxima >= 2**32)
+    is_relative = table.is_relative[rows] | (maxima >= 2**32)
     if is_relative.any():
         fractions = values / np.repeat(maxima, sizes)
         fractions /= np.repeat(_reduce_rows(np.add, fractions, offsets), sizes)
@@ -244,23 +244,6 @@ def _encode_rows(table: AbundanceTable, rows: Ints, path: Path) -> EncodedTable:
     )
 
 
-def _find_table_rows(samples: Sequence[Sample]) -> tuple[list[Any], dict[str, str]]:
-    from geoindex.samples.tables.loading import find_table_sample
-
-    groups: dict[AbundanceTable, tuple[list[Sample], list[int]]] = {}
-    failures = {}
-    for sample in samples:
-        try:
-            table, row = find_table_sample(sample)
-        except GeoindexError as error:
-            failures[sample.name] = str(error)
-        else:
-            members, rows = groups.setdefault(table, ([], []))
-            members.append(sample)
-            rows.append(row)
-    return [(table, members, np.array(rows)) for table, (members, rows) in groups.items()], failures
-
-
 def encode_table_samples(
     samples: Sequence[Sample], open_encoded: Callable[[Path], Encoded] | None = None
 ) -> tuple[EncodedTable, list[Sample], dict[str, str]]:
@@ -275,9 +258,11 @@ def encode_table_samples(
         The matrix, the sample of each of its rows in the order of `samples`, and the error message of every
         other sample, by name.
     """
+    from geoindex.samples.tables.loading import find_table_rows
+
     detect_kind = cache(detect_file_kind)
     is_table = [detect_kind(sample.paths[0]) == "table" for sample in samples]
-    groups, failures = _find_table_rows(
+    groups, failures = find_table_rows(
         [sample for sample, flag in zip(samples, is_table, strict=True) if flag]
     )
     encoded: dict[str, Encoded] = {}
