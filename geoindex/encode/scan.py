@@ -9,6 +9,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from geoindex.encode.cleaning.batches import CLEANING_STEPS, clean_batch
+from geoindex.encode.cleaning.long_reads import detect_long_reads
 from geoindex.encode.fragments import Fragments
 from geoindex.encode.host import HostFilter
 from geoindex.encode.nucleotides import MARGIN
@@ -66,7 +67,7 @@ def scan_reads(
     # Without this untouched block, every batch would fault its buffers in again.
     np.empty(_MALLOC_THRESHOLD_BYTES, np.uint8)
     threads = context.resources.threads
-    reader = SampleReader(sample.lanes, context.salvage, threads)
+    reader = SampleReader(sample.lanes, context.salvage, threads, detect_long_reads=detect_long_reads)
     content_digest = xxh3_128()
     total = FragmentCounts(
         excluded_by=(0,) * len(context.filters),

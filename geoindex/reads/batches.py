@@ -1,15 +1,17 @@
 """A sample's files as batches of single reads or of pairs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from geoindex.errors import GeoindexError
-from geoindex.reads.mates import INTERLEAVING_SAMPLE_SIZE, compare_read_names, is_interleaved
+from geoindex.reads.mates import compare_read_names, is_interleaved
 from geoindex.reads.records import CHUNK_SIZE, MAX_READ_LENGTH, ReadFormatError, RecordFile, Records
 from geoindex.reads.sources import Lane, Source
 from geoindex.runtime.formatting import format_count
 from geoindex.runtime.threads import read_ahead
+
+_HEAD_READ_COUNT = 256
 
 
 @dataclass(frozen=True)
@@ -18,17 +20,26 @@ class Batch:
 
     first: Records
     second: Records | None = None
+    has_long_reads: bool = False
+    """True if the file is from a long-read instrument, whatever the lengths in this batch."""
 
 
 class SampleReader:
     """Iterate once for a sample's batches.
 
     A truncated or corrupt file raises ReadFormatError or, with `salvage`, adds a message to `damage`.
+    `detect_long_reads` is given the first reads of each file of single reads, for `Batch.has_long_reads`.
     """
 
     def __init__(
-        self, lanes: Sequence[Lane], salvage: bool = False, threads: int = 1, chunk_size: int = CHUNK_SIZE
+        self,
+        lanes: Sequence[Lane],
+        salvage: bool = False,
+        threads: int = 1,
+        chunk_size: int = CHUNK_SIZE,
+        detect_long_reads: Callable[[Records], bool] = lambda head: False,
     ) -> None:
+        self._detect_long_reads = detect_long_reads
         self._lanes, self._salvage, self._threads, self._chunk_size = lanes, salvage, threads, chunk_size
         self.sources: list[Source] = []
         self.damage: list[str] = []
@@ -40,7 +51,9 @@ class SampleReader:
             is_concurrent = self._threads > 1 or not all(path.is_file() for path in lane)
             streams = [read_ahead(iter(file)) if is_concurrent else iter(file) for file in files]
             batches = (
-                _read_two_files(files, streams) if len(lane) == 2 else _read_one_file(files[0], streams[0])
+                _read_two_files(files, streams)
+                if len(lane) == 2
+                else _read_one_file(files[0], streams[0], self._detect_long_reads)
             )
             fragment_count, noun, is_valid = 0, "", True
             try:
@@ -98,10 +111,14 @@ def _read_two_files(files: Sequence[RecordFile], streams: Sequence[Iterator[Reco
         raise GeoindexError(f"{location} hold the same reads, so they are not R1 and R2.")
 
 
-def _read_one_file(file: RecordFile, stream: Iterator[Records]) -> Iterator[Batch]:
+def _read_one_file(
+    file: RecordFile, stream: Iterator[Records], detect_long_reads: Callable[[Records], bool]
+) -> Iterator[Batch]:
     head, stream = _peek_head(stream)
     if head is None or not is_interleaved(head):
-        yield from map(Batch, stream)
+        has_long_reads = head is not None and detect_long_reads(head)
+        del head
+        yield from (Batch(records, None, has_long_reads) for records in stream)
         return
     location, pair_count, unpaired = f"{file.name} starts as interleaved pairs", 0, None
     for records in stream:
@@ -117,17 +134,18 @@ def _read_one_file(file: RecordFile, stream: Iterator[Records]) -> Iterator[Batc
 
 
 def _peek_head(stream: Iterator[Records]) -> tuple[Records | None, Iterator[Records]]:
-    """Return enough records to detect interleaving, and an iterator over all of `stream`."""
+    """Return the first records, whose number does not depend on batches, and all of `stream`."""
     head, batches = None, []
     try:
         for records in stream:
             head = head + records if head else records
             batches.append(records)
-            is_full = len(head) >= INTERLEAVING_SAMPLE_SIZE or head.base_count > MAX_READ_LENGTH
-            if is_full or not compare_read_names(head[::2], head[1::2]).all():
+            if len(head) >= _HEAD_READ_COUNT or head.base_count > MAX_READ_LENGTH:
                 break
     except ReadFormatError as error:
         stream = _raise_on_iteration(error)
+    if head:
+        head = head[: min(int(head.lengths.cumsum().searchsorted(MAX_READ_LENGTH)) + 1, _HEAD_READ_COUNT)]
     return head, chain(batches, stream)
 
 

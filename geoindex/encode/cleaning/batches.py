@@ -35,7 +35,12 @@ CLEANING_STEPS = {
 def _trim_batch(batch: Batch, k: int) -> tuple[Batch, dict[str, int]]:
     """Return the trimmed reads, with removed ones made empty, and each step's count of fragments."""
     mates, mate_flags = zip(
-        *(trimming.trim_reads(each, k) for each in (batch.first, batch.second) if each), strict=True
+        *(
+            trimming.trim_reads(reads, k, batch.has_long_reads)
+            for reads in (batch.first, batch.second)
+            if reads
+        ),
+        strict=True,
     )
     flags, counts = mate_flags[0] | mate_flags[-1], {}
     for step, flag in (_REMOVAL_FLAGS | _TRIMMING_FLAGS).items():

@@ -73,7 +73,7 @@ def _build_lookup_tables() -> tuple[Bytes, Hashes]:
     genome += genome[: _K - 1]
     strands = genome, genome.translate(bytes.maketrans(b"ACGT", b"TGCA"))[::-1]
     windows = [
-        np.lib.stride_tricks.sliding_window_view(np.frombuffer(each, np.uint8), _K) for each in strands
+        np.lib.stride_tricks.sliding_window_view(np.frombuffer(strand, np.uint8), _K) for strand in strands
     ]
     words = np.concatenate(windows).view("<u8") & _WORD_CODE_BITS
     keys = np.sort((words[:, 0] | words[:, 1] << uint64(2)) * _MULTIPLIER)
@@ -83,7 +83,7 @@ def _build_lookup_tables() -> tuple[Bytes, Hashes]:
 
 
 def classify_phix_fragments(bases: Bytes, starts: Ints, is_selected: Bools) -> Bools:
-    """Return True for each selected fragment `bases[starts[i] : starts[i + 1] - 1]` that is from PhiX."""
+    """Return True for strand selected fragment `bases[starts[i] : starts[i + 1] - 1]` that is from PhiX."""
     is_phix = is_selected.copy()
     _classify_fragments(bases, starts, *_build_lookup_tables(), is_phix)
     return is_phix
