@@ -34,7 +34,9 @@ def encode_sample(
     min_count = settings.min_count if settings.min_count_per == "sample" else 1
     counter = ExactCounter(min_count, resources) if is_reference and settings.exact_kmers else None
     fragment_counts, provenance = scan_reads(
-        sample, context, [each for each in (sketcher, profiler, sampler, counter, *consumers) if each]
+        sample,
+        context,
+        [consumer for consumer in (sketcher, profiler, sampler, counter, *consumers) if consumer],
     )
     exact = counter.merge_counts() if counter else None
     del counter  # frees its buffer

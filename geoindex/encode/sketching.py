@@ -21,7 +21,7 @@ from geoindex.runtime.disk_arrays import TempFileArray
 from geoindex.settings import Resources
 
 _BATCH_OVERHEAD = 64
-"""Counted as hashes for each batch, so that nearly empty batches do not accumulate."""
+"""Counted as hashes for arrays batch, so that nearly empty batches do not accumulate."""
 _CUTOFF_MARGIN = 1.05
 
 
@@ -59,7 +59,9 @@ class Sketcher(FragmentConsumer):
             parts.append(merge_hash_counts([(self._hashes[start:end], self._counts[start:end]), new]))
             distinct_count, start = distinct_count + len(parts[-1][0]), end
             density = max(distinct_count, 0.5) / (cutoff + 1)
-        self._hashes, self._counts = (np.concatenate(each)[: self._size] for each in zip(*parts, strict=True))
+        self._hashes, self._counts = (
+            np.concatenate(arrays)[: self._size] for arrays in zip(*parts, strict=True)
+        )
         if distinct_count >= self._size:
             self.max_hash = int(self._hashes[-1])
 

@@ -220,7 +220,7 @@ class RecordFile:
         """Return the valid records in the next `size` bytes, the bytes consumed, and any error message."""
         text, capacity = self._buffer.text, size + 2 * PADDING
         bases, qualities, names = (
-            np.empty(each, np.uint8) for each in (capacity, capacity * is_fastq, capacity)
+            np.empty(length, np.uint8) for length in (capacity, capacity * is_fastq, capacity)
         )
         spans = np.empty((max_records, 4), np.int64)
         split_records = split.split_fastq if is_fastq else split.split_fasta

@@ -58,7 +58,7 @@ _COMPRESSIONS = (
 
 
 def detect_compression(header: bytes) -> Compression | None:
-    return next((each for each in _COMPRESSIONS if each.magic.match(header)), None)
+    return next((codec for codec in _COMPRESSIONS if codec.magic.match(header)), None)
 
 
 def _read_stream_start(file: BinaryIO, data: bytes, skip_padding: bool) -> bytes:

@@ -151,13 +151,14 @@ def simd(function: Callable[..., Value | None]) -> Any:
 
     def resolve_types(typing_context: Any, *argument_types: Any) -> Any:
         parameter_types = [
-            each if isinstance(each, types.Array | types.UniTuple) else types.int64 for each in argument_types
+            value_type if isinstance(value_type, types.Array | types.UniTuple) else types.int64
+            for value_type in argument_types
         ]
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             arguments = [
-                _wrap_argument(context, builder, each, value)
-                for each, value in zip(parameter_types, values, strict=True)
+                _wrap_argument(context, builder, value_type, value)
+                for value_type, value in zip(parameter_types, values, strict=True)
             ]
             result = function(*arguments)
             return _INT64(0) if result is None else result.value

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import defaultdict
 from functools import partial
 
@@ -77,9 +78,9 @@ def test_library_type_is_not_confused_by_spacers_or_duplicates(encode, seed):
         (PRIMER_515F, ("",), (PRIMER_515F, "515F", 0, 0)),
         (PRIMER_515F, SPACERS, (PRIMER_515F, "515F", 0, 7)),
         (PRIMER_515F, ("ACGTAC",), (PRIMER_515F, "515F", 6, 6)),
-        (UNLISTED_PRIMER, ("",), (UNLISTED_PRIMER, None, 0, 0)),
-        (UNLISTED_PRIMER, SPACERS, (UNLISTED_PRIMER, None, 0, 7)),
-        ("NNNN" + UNLISTED_PRIMER, ("",), (UNLISTED_PRIMER, None, 4, 4)),
+        (UNLISTED_PRIMER, ("",), ("N" * len(UNLISTED_PRIMER), None, 0, 0)),
+        (UNLISTED_PRIMER, SPACERS, ("N" * len(UNLISTED_PRIMER), None, 0, 7)),
+        ("NNNN" + UNLISTED_PRIMER, ("",), ("N" * len(UNLISTED_PRIMER), None, 4, 4)),
     ],
 )
 def test_primer_and_spacer_are_found(encode, seed, primer, spacers, expected):
@@ -168,3 +169,21 @@ def test_profile_does_not_depend_on_batches(encode, monkeypatch, library):
     assert sample.protocol == expected.protocol
     assert expected.protocol_arrays
     np.testing.assert_equal(sample.protocol_arrays, expected.protocol_arrays)
+
+
+def test_stored_consensus_of_format_2_is_reduced_to_a_fingerprint(encode):
+    consensus = UNLISTED_PRIMER + "ACGT" * 6
+    start = {
+        "consensus": consensus,
+        "primer_length": 22,
+        "primer_name": None,
+        "min_spacer": 0,
+        "max_spacer": 3,
+    }
+    profile = ProtocolProfile.from_stored(
+        encode(draw_amplicons()).protocol.to_stored() | {"read_starts": [start] * 2}
+    )
+    expected = [(code in "AGRW") + 2 * (code in "CTYW") for code in consensus[:32]]
+    assert profile.forward.base_classes.tolist() == expected
+    assert profile.forward.is_primer_degenerate and profile.to_row()["primer"] == "N" * 22
+    assert not re.search("[ACGT]{4}", json.dumps([profile.to_stored(), profile.to_row()]))

@@ -1,7 +1,7 @@
 """The protocol profile: how a sample was sequenced, as far as its reads show. `profiler.py` makes it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +17,32 @@ MAX_OFFSETS = 1024
 IUPAC_CODES = "-ACMGRSVTWYHKDBN"
 """Indexed by a bit set of A = 1, C = 2, G = 4 and T = 8."""
 
+KNOWN_PRIMERS = {
+    "27F": "AGRGTTYGATYMTGGCTCAG",
+    "338F": "ACTCCTACGGGAGGCAGCAG",
+    "338R": "TGCTGCCTCCCGTAGGAGT",
+    "341F": "CCTAYGGGNBGCWSCAG",
+    "515F": "GTGYCAGCMGCCGCGGTAA",
+    "534R": "ATTACCGCGGCTGCTGG",
+    "805R": "GACTACHVGGGTATCTAATCC",
+    "806R": "GGACTACNNGGGTWTCTAAT",
+    "926R": "CCGYCAATTYMTTTRAGTTT",
+    "1391F": "GTACACACCGCCCGTC",
+    "EukBr": "TGATCCTTCTGCAGGTTCACCTAC",
+    "TAReuk454FWD1": "CCAGCASCYGCGGTAATTCC",
+    "TAReukREV3": "ACTTTCGTTCTTGATYRA",
+    "ITS1F": "CTTGGTCATTTAGAGGAAGTAA",
+    "ITS2": "GCTGCGTTCTTCATCGATGC",
+    "ITS3": "GCATCGATGAAGAACGCAGC",
+    "ITS3_KYO2": "GATGAAGAACGYAGYRAA",
+    "ITS4": "TCCTCCGCTTATTGATATGC",
+}
+"""Published primers: the only sequences that a profile holds. Of another primer it holds the length."""
+
+FINGERPRINT_LENGTH = 32
+PURINE, PYRIMIDINE = 1, 2
+_FINGERPRINT_SHIFTS = 2 * np.arange(FINGERPRINT_LENGTH, dtype=np.uint64)
+
 type Layout = Literal["single", "paired", "mixed"]
 type Library = Literal["amplicon", "shotgun"]
 
@@ -26,7 +52,7 @@ type ProtocolArrays = Mapping[str, NDArray[Any]]
 OFFSETS = ("forward_offsets", "reverse_offsets")
 COVERAGES = ("forward_coverage", "reverse_coverage")
 ACCURACIES = ("forward_accuracy", "reverse_accuracy")
-SIDE_COUNTS = ("forward_counts", "reverse_counts")
+END_COUNTS = ("forward_counts", "reverse_counts")
 DUPLICATE_COUNTS = "duplicate_counts"
 
 
@@ -37,21 +63,40 @@ def parse_iupac(codes: str) -> Bytes:
 
 @dataclass(frozen=True)
 class ReadStart:
-    """The first bases of an amplicon's R1 or R2.
+    """The first bases of an amplicon's R1 or R2, after a spacer of `min_spacer` to `max_spacer` bases.
 
-    `consensus` has IUPAC codes and follows a spacer of `min_spacer` to `max_spacer` bases. Its first
-    `primer_length` bases are a primer.
+    Their consensus may be a person's DNA, so only a lossy `fingerprint` of it is kept.
     """
 
-    consensus: str = ""
+    fingerprint: int = 2**64 - 1
+    """Two bits for each of the first FINGERPRINT_LENGTH positions: PURINE, PYRIMIDINE or both."""
     primer_length: int = 0
     primer_name: str | None = None
+    is_primer_degenerate: bool = False
     min_spacer: int = 0
     max_spacer: int = 0
 
+    @classmethod
+    def from_consensus(
+        cls, consensus: str, primer_length: int, primer_name: str | None, min_spacer: int, max_spacer: int
+    ) -> ReadStart:
+        """`consensus` has IUPAC codes, of which the first `primer_length` are a primer."""
+        bases = parse_iupac(consensus[:FINGERPRINT_LENGTH].ljust(FINGERPRINT_LENGTH, "N"))
+        purines, pyrimidines = parse_iupac("RY")
+        classes = PURINE * (bases & purines > 0) + PYRIMIDINE * (bases & pyrimidines > 0)
+        fingerprint = int((classes.astype(np.uint64) << _FINGERPRINT_SHIFTS).sum())
+        is_degenerate = bool(set(consensus[:primer_length]) - set("ACGT"))
+        return cls(fingerprint, primer_length, primer_name, is_degenerate, min_spacer, max_spacer)
+
+    @property
+    def base_classes(self) -> Bytes:
+        """The fingerprint, of shape (FINGERPRINT_LENGTH,)."""
+        return (np.uint64(self.fingerprint) >> _FINGERPRINT_SHIFTS & np.uint64(3)).astype(np.uint8)
+
     @property
     def primer(self) -> str | None:
-        return self.consensus[: self.primer_length] or None
+        """The published sequence of a known primer, an N for each base of another, or None."""
+        return KNOWN_PRIMERS.get(self.primer_name or "", "N" * self.primer_length) or None
 
 
 @dataclass(frozen=True)
@@ -78,8 +123,9 @@ class ProtocolProfile:
 
     def to_row(self) -> dict[str, Any]:
         """Return the fields of the SQL STRUCT `protocol`."""
-        return {
-            **{key: getattr(self, name) for name, key in _SCALAR_KEYS.items()},
+        row = self.to_stored()
+        del row["read_starts"], row["artefact_fractions"]
+        return row | {
             "primer": self.forward.primer,
             "primer_name": self.forward.primer_name,
             "mate_primer": self.reverse.primer,
@@ -90,44 +136,16 @@ class ProtocolProfile:
 
     def to_stored(self) -> dict[str, Any]:
         """Return the JSON object that a sample file holds."""
-        return {
-            **{key: getattr(self, name) for name, key in _SCALAR_KEYS.items()},
-            "read_starts": [
-                {key: getattr(start, name) for name, key in _READ_START_KEYS.items()}
-                for start in (self.forward, self.reverse)
-            ],
-            "artefact_fractions": dict(self.artefact_fractions),
-        }
+        stored = asdict(self)
+        read_starts = [stored.pop("forward"), stored.pop("reverse")]
+        return stored | {"read_starts": read_starts}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> ProtocolProfile:
+        """Invert `to_stored`. The consensus that a file of format 2 holds is reduced to its fingerprint."""
+        values = dict(stored)
         forward, reverse = (
-            ReadStart(**{name: start[key] for name, key in _READ_START_KEYS.items()})
-            for start in stored["read_starts"]
+            ReadStart.from_consensus(**start) if "consensus" in start else ReadStart(**start)
+            for start in values.pop("read_starts")
         )
-        return cls(
-            **{name: stored[key] for name, key in _SCALAR_KEYS.items()},
-            forward=forward,
-            reverse=reverse,
-            artefact_fractions=stored["artefact_fractions"],
-        )
-
-
-_SCALAR_KEYS = {
-    "layout": "layout",
-    "library": "library",
-    "read_length": "read_length",
-    "mate_length": "mate_length",
-    "min_read_length": "min_read_length",
-    "max_read_length": "max_read_length",
-    "mean_quality": "mean_quality",
-    "low_quality_fraction": "low_quality_fraction",
-    "duplicate_fraction": "duplicate_fraction",
-}
-_READ_START_KEYS = {
-    "consensus": "consensus",
-    "primer_length": "primer_length",
-    "primer_name": "primer_name",
-    "min_spacer": "min_spacer",
-    "max_spacer": "max_spacer",
-}
+        return cls(**values, forward=forward, reverse=reverse)

@@ -103,8 +103,8 @@ def count_coverage(
 ) -> None:
     """Add a batch to `steps`, of shape (2, 2, n_offsets + 1), whose cumulative sums count fragments.
 
-    `steps[side, 0]` is for fragments with a k-mer at the offset, and `steps[side, 1]` for merged pairs that
-    end before it. Side 0 is forward and side 1 reverse.
+    `steps[mate, 0]` is for fragments with a k-mer at the offset, and `steps[mate, 1]` for merged pairs that
+    end before it. Mate 0 is forward and mate 1 reverse.
     """
     limit = steps.shape[2] - 1
     for row in range(len(starts) - 1):
@@ -113,15 +113,15 @@ def count_coverage(
         while end - position >= k:
             stop = find_byte(bases, N, position, end)
             is_in_mate = 0 < mate_offset <= position - start
-            for side in range(2):
-                is_read = is_in_mate or mate_offset == MERGED_PAIR if side else not is_in_mate
+            for mate in range(2):
+                is_read = is_in_mate or mate_offset == MERGED_PAIR if mate else not is_in_mate
                 if is_read and stop - position >= k:
-                    first = (end - stop if side else position - start) - spacers[side, row]
-                    steps[side, 0, min(max(first, 0), limit)] += 1
-                    steps[side, 0, min(max(first + stop - position - k + 1, 0), limit)] -= 1
+                    first = (end - stop if mate else position - start) - spacers[mate, row]
+                    steps[mate, 0, min(max(first, 0), limit)] += 1
+                    steps[mate, 0, min(max(first + stop - position - k + 1, 0), limit)] -= 1
             position = stop + 1
-        for side in range(2 if mate_offset == MERGED_PAIR else 0):
-            steps[side, 1, min(max(end - start - k + 1 - spacers[side, row], 0), limit)] += 1
+        for mate in range(2 if mate_offset == MERGED_PAIR else 0):
+            steps[mate, 1, min(max(end - start - k + 1 - spacers[mate, row], 0), limit)] += 1
 
 
 def _allocate_slots(keys: Hashes, size: int) -> Ints32:

@@ -12,10 +12,10 @@ from geoindex.encode.protocol import (
     ACCURACIES,
     COVERAGES,
     DUPLICATE_COUNTS,
+    END_COUNTS,
     MAX_OFFSETS,
     NO_OFFSET,
     OFFSETS,
-    SIDE_COUNTS,
     Layout,
     Library,
     ProtocolArrays,
@@ -52,6 +52,8 @@ from geoindex.runtime.arrays import Bytes, Ints
 from geoindex.settings import Settings
 
 SURVEYED_READS = 2048
+_MAX_PLACEHOLDER_PHRED = 1
+"""PacBio and samtools write 0 or 1 for reads that have no scores."""
 _MIN_ARTEFACT_COUNT = 10
 """Fewer reads give no usable estimate of a fraction."""
 _SURVEYED_BASES = 1 << 22
@@ -93,6 +95,8 @@ class _ReadSurvey:
         self.mates = _MateSurvey(), _MateSurvey()
         self._single_count = self._pair_count = 0
         self._artefact_counts: Counter[str] = Counter()
+        self.cleaned_starts: list[Bytes] = []
+        """Under --no-clean, the first bases of the reads that cleaning would keep."""
 
     def add(self, batch: Batch) -> None:
         if batch.second is None:
@@ -102,12 +106,14 @@ class _ReadSurvey:
         rows = slice(SURVEYED_READS - len(self.mates[0].lengths))
         if not (rows.stop and len(batch.first)):
             return
-        head = Batch(batch.first[rows], batch.second and batch.second[rows])
+        head = replace(batch, first=batch.first[rows], second=batch.second and batch.second[rows])
         for survey, records in zip(self.mates, (head.first, head.second), strict=True):
             if records:
                 survey.add(records)
         if self._settings.no_clean:
-            _, counts = clean_batch(head, replace(self._settings, no_clean=False), (), 0)
+            fragments, counts = clean_batch(head, replace(self._settings, no_clean=False), (), 0)
+            if len(fragments):
+                self.cleaned_starts.append(extract_read_starts(fragments, False))
             self._artefact_counts.update(counts.cleaning)
 
     @property
@@ -127,7 +133,7 @@ class _ReadSurvey:
     def summarize_qualities(self) -> tuple[float, float] | tuple[None, None]:
         """Return the Phred score of the mean error probability, and the fraction of low-quality bases."""
         counts = self.mates[0].quality_counts + self.mates[1].quality_counts
-        if not counts.any():
+        if not counts[_MAX_PLACEHOLDER_PHRED + 1 :].any():
             return None, None
         fractions = counts / counts.sum()
         error_probability = fractions @ 10 ** (-np.arange(256) / 10)
@@ -146,13 +152,15 @@ class _AmpliconTracker:
     def __init__(self, reads: list[Bytes], k: int) -> None:
         """`reads` has the first _ERROR_WIDTH bases of some R1s, and of their R2s."""
         self._k = k
-        starts = [each[:, :START_WIDTH] for each in reads]
+        starts = [mate_reads[:, :START_WIDTH] for mate_reads in reads]
         self.read_starts, self._locators = zip(*map(analyze_read_starts, starts), strict=True)
         distinct_count = len(np.unique(np.hstack(starts).view(f"V{2 * START_WIDTH}")))
         self.duplicate_fraction = 1 - distinct_count / len(starts[0])
         self._accuracies = [
-            compute_accuracies(estimate_error_rates(remove_spacers(each, locator.locate(each))), k)
-            for each, locator in zip(reads, self._locators, strict=True)
+            compute_accuracies(
+                estimate_error_rates(remove_spacers(mate_reads, locator.locate(mate_reads))), k
+            )
+            for mate_reads, locator in zip(reads, self._locators, strict=True)
         ]
         self._table = OccurrenceTable(k)
         self._steps = np.zeros((2, 2, MAX_OFFSETS + 1), np.int64)
@@ -160,12 +168,12 @@ class _AmpliconTracker:
 
     def add(self, fragments: Fragments, max_hash: int) -> None:
         spacers = np.empty((2, len(fragments)), np.int64)
-        for side, locator in enumerate(self._locators):
+        for mate, locator in enumerate(self._locators):
             is_fixed = len(locator.spacer_lengths) == 1
-            spacers[side] = (
+            spacers[mate] = (
                 locator.spacer_lengths
                 if is_fixed
-                else locator.locate(extract_read_starts(fragments, bool(side)))
+                else locator.locate(extract_read_starts(fragments, bool(mate)))
             )
         self._table.add(fragments, np.arange(len(fragments)), spacers, max_hash)
         count_coverage(
@@ -176,17 +184,17 @@ class _AmpliconTracker:
     def build_arrays(self, sketch: Sketch) -> ProtocolArrays:
         sums = self._table.get_sums(sketch.hashes)
         arrays = {}
-        for side, columns in enumerate([[FORWARD_SUM, FORWARD_COUNT], [REVERSE_SUM, REVERSE_COUNT]]):
+        for mate, columns in enumerate([[FORWARD_SUM, FORWARD_COUNT], [REVERSE_SUM, REVERSE_COUNT]]):
             offset_sums, counts = sums[columns]
-            if side and not counts.any():
+            if mate and not counts.any():
                 break
             means = np.minimum(np.rint(offset_sums / np.maximum(counts, 1)), np.iinfo(np.int16).max)
-            arrays[OFFSETS[side]] = np.where(counts > 0, means, NO_OFFSET).astype(np.int16)
-            covered, ended = np.cumsum(self._steps[side, :, :-1], axis=1) / self._fragment_count
-            arrays[COVERAGES[side]] = (covered / np.where(ended < 0.5, 1 - ended, np.nan)).astype(np.float16)
-            arrays[ACCURACIES[side]] = self._accuracies[side].astype(np.float16)
+            arrays[OFFSETS[mate]] = np.where(counts > 0, means, NO_OFFSET).astype(np.int16)
+            covered, ended = np.cumsum(self._steps[mate, :, :-1], axis=1) / self._fragment_count
+            arrays[COVERAGES[mate]] = (covered / np.where(ended < 0.5, 1 - ended, np.nan)).astype(np.float16)
+            arrays[ACCURACIES[mate]] = self._accuracies[mate].astype(np.float16)
             if sums[REVERSE_COUNT].any():
-                arrays[SIDE_COUNTS[side]] = _narrow_counts(counts)
+                arrays[END_COUNTS[mate]] = _narrow_counts(counts)
         return arrays
 
 
@@ -264,12 +272,15 @@ class ProtocolProfiler(FragmentConsumer):
         count = min(int(np.searchsorted(self._pending_lengths.cumsum(), _SURVEYED_BASES)) + 1, SURVEYED_READS)
 
         def collect_reads(is_reverse: bool, width: int) -> Bytes:
-            parts = [extract_read_starts(each, is_reverse, width, count) for each in self._pending]
+            parts = [extract_read_starts(fragments, is_reverse, width, count) for fragments in self._pending]
             return np.concatenate(parts)[:count]
 
-        if self._pending:
+        if self._survey.cleaned_starts and self._pending_lengths[:count].sum() < _SURVEYED_BASES:
+            # Adapter dimers would pass for an amplicon.
+            self._library = classify_library(np.concatenate(self._survey.cleaned_starts))
+        elif self._pending:
             self._library = classify_library(collect_reads(False, START_WIDTH))
-        if self._library == "amplicon":
+        if self._library == "amplicon" and self._pending:
             reads = [collect_reads(is_reverse, _ERROR_WIDTH) for is_reverse in (False, True)]
             self._tracker = _AmpliconTracker(reads, self._settings.k)
         else:

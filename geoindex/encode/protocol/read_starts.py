@@ -10,35 +10,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from geoindex.encode.fragments import SINGLE_READ, Fragments
-from geoindex.encode.protocol import IUPAC_CODES, MAX_OFFSETS, Library, ReadStart, parse_iupac
+from geoindex.encode.protocol import IUPAC_CODES, KNOWN_PRIMERS, MAX_OFFSETS, Library, ReadStart, parse_iupac
 from geoindex.runtime.arrays import Bools, Bytes, Floats, Hashes, Ints
 
 START_WIDTH = 96
 MAX_SPACER = 32
 CONSENSUS_LENGTH = 48
 MIN_PRIMER_LENGTH = 15
-
-KNOWN_PRIMERS = {
-    "27F": "AGRGTTYGATYMTGGCTCAG",
-    "338F": "ACTCCTACGGGAGGCAGCAG",
-    "338R": "TGCTGCCTCCCGTAGGAGT",
-    "341F": "CCTAYGGGNBGCWSCAG",
-    "515F": "GTGYCAGCMGCCGCGGTAA",
-    "534R": "ATTACCGCGGCTGCTGG",
-    "805R": "GACTACHVGGGTATCTAATCC",
-    "806R": "GGACTACNNGGGTWTCTAAT",
-    "926R": "CCGYCAATTYMTTTRAGTTT",
-    "1391F": "GTACACACCGCCCGTC",
-    "EukBr": "TGATCCTTCTGCAGGTTCACCTAC",
-    "TAReuk454FWD1": "CCAGCASCYGCGGTAATTCC",
-    "TAReukREV3": "ACTTTCGTTCTTGATYRA",
-    "ITS1F": "CTTGGTCATTTAGAGGAAGTAA",
-    "ITS2": "GCTGCGTTCTTCATCGATGC",
-    "ITS3": "GCATCGATGAAGAACGCAGC",
-    "ITS3_KYO2": "GATGAAGAACGYAGYRAA",
-    "ITS4": "TCCTCCGCTTATTGATATGC",
-}
-"""They give a primer its name and its exact end. Other primers are found from the reads alone."""
 
 _WORD_LENGTH = 8
 _MATCH_LENGTH = 24
@@ -144,7 +122,7 @@ def analyze_read_starts(reads: Bytes) -> tuple[ReadStart, SpacerLocator]:
     log_frequencies[:, _BASE_BITS] = np.log(frequencies[:_MATCH_LENGTH] + 0.01)
     min_spacer, max_spacer = spacer_lengths[[0, -1]].tolist()
     return (
-        ReadStart(consensus, primer_length, primer_name, min_spacer, max_spacer),
+        ReadStart.from_consensus(consensus, primer_length, primer_name, min_spacer, max_spacer),
         SpacerLocator(spacer_lengths, log_frequencies),
     )
 
@@ -169,16 +147,16 @@ def _find_anchor_shifts(reads: Bytes) -> Ints:
         return no_shifts
     matches = words == candidates[counts >= 0.8 * counts.max()][:, None, None]
     positions = np.where(matches.any(axis=2), matches.argmax(axis=2), -1)
-    positions = min(positions, key=lambda each: each[each >= 0].mean())
+    positions = min(positions, key=lambda row: row[row >= 0].mean())
     position_counts = np.bincount(positions[positions >= 0])
-    usual_positions = np.flatnonzero(position_counts >= max(0.02 * position_counts.sum(), 3))
-    if position_counts.max() >= 0.85 * position_counts.sum() or not len(usual_positions):
+    frequent_positions = np.flatnonzero(position_counts >= max(0.02 * position_counts.sum(), 3))
+    if position_counts.max() >= 0.85 * position_counts.sum() or not len(frequent_positions):
         return no_shifts
-    shifts = np.where(np.isin(positions, usual_positions), positions - usual_positions[0], -1)
+    shifts = np.where(np.isin(positions, frequent_positions), positions - frequent_positions[0], -1)
     anchored = reads[shifts >= 0]
     before, after = (
-        _count_bases(each)[:CONSENSUS_LENGTH].max(axis=1).mean()
-        for each in (anchored, remove_spacers(anchored, shifts[shifts >= 0]))
+        _count_bases(matrix)[:CONSENSUS_LENGTH].max(axis=1).mean()
+        for matrix in (anchored, remove_spacers(anchored, shifts[shifts >= 0]))
     )
     # The anchor may also move because it is repeated, or because of indels.
     return shifts if after >= before + 0.05 else no_shifts
@@ -249,7 +227,7 @@ def estimate_error_rates(reads: Bytes) -> Floats:
         keys = reads[:, key_start : key_start + KEY_LENGTH]
         blocks.append(compare_repeats(keys, reads[:, start:stop], _BLOCK_LENGTH // 2 - 1))
     mismatches, pairs = (
-        sliding_window_view(np.concatenate(x), _BLOCK_LENGTH) for x in zip(*blocks, strict=True)
+        sliding_window_view(np.concatenate(counts), _BLOCK_LENGTH) for counts in zip(*blocks, strict=True)
     )
     rates = np.quantile(mismatches / np.maximum(pairs, 1), 0.25, axis=1)
     for _ in range(3):

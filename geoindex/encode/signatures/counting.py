@@ -68,8 +68,8 @@ class SparseRowMatrix(NamedTuple):
     def to_dense_counts(self, column_count: int) -> NDArray[Any]:
         """Return the unscaled values in the smallest unsigned type that holds them."""
         blocks = (
-            each.astype(np.min_scalar_type(int(each.max())))
-            for each in self.iterate_dense_blocks(column_count)
+            block.astype(np.min_scalar_type(int(block.max())))
+            for block in self.iterate_dense_blocks(column_count)
         )
         return np.concatenate([np.empty((0, column_count), np.uint8), *blocks])
 
@@ -265,17 +265,19 @@ class FragmentSampler(FragmentConsumer):
         is_retained = self._row_keys <= self._max_key
         retained, keys = self._rows.take(is_retained), [self._row_keys[is_retained]]
         row, entry_count = len(retained.starts), int((retained.ends - retained.starts).sum())
-        selections = [(each, np.flatnonzero(each.keys <= self._max_key)) for each in self._pending]
+        selections = [(pending, np.flatnonzero(pending.keys <= self._max_key)) for pending in self._pending]
         max_new_entries = sum(
-            int(np.minimum(np.diff(each.starts)[indices], self._settings.signature_kmers).sum())
-            for each, indices in selections
+            int(np.minimum(np.diff(pending.starts)[indices], self._settings.signature_kmers).sum())
+            for pending, indices in selections
         )
         self._rows = retained.copy_with_capacity(self._candidate_count - row, max_new_entries)
-        for each, indices in selections:
+        for pending, indices in selections:
             out = self._rows.take(slice(row, None))
-            entry_count = count_signatures(each.bases, each.starts, indices, self._settings, out, entry_count)
+            entry_count = count_signatures(
+                pending.bases, pending.starts, indices, self._settings, out, entry_count
+            )
             row += len(indices)
-            keys.append(each.keys[indices])
+            keys.append(pending.keys[indices])
         self._row_keys, self._pending, self._pending_bytes = np.concatenate(keys), [], 0
 
     def build_rows(self) -> SparseRowMatrix:

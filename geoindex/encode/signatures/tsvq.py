@@ -240,13 +240,13 @@ def cluster_rows(
     is_clustered = _compute_inertias(sums, sizes).sum() <= (1 - min_explained_variance) * total_inertia
     if training_count > cluster_count and (is_clustered or len(sizes) < cluster_count):
         others = (
-            _train_clusters(rows, column_count, each, workspace, _RESEEDING_ROWS)
-            for each in uniform_draws[1:]
+            _train_clusters(rows, column_count, draws, workspace, _RESEEDING_ROWS)
+            for draws in uniform_draws[1:]
         )
         best = min(
             best,
             *others,
-            key=lambda each: _compute_inertias(each.sums, each.sizes) @ each.sizes**_SIZE_EXPONENT,
+            key=lambda trial: _compute_inertias(trial.sums, trial.sizes) @ trial.sizes**_SIZE_EXPONENT,
         )
     if training_count < len(best.labels):
         _reassign_rows(rows, training_count, *best, workspace)
@@ -282,9 +282,9 @@ def grow_tree(rows: SparseRowMatrix, settings: Settings, threads: int) -> Tree:
     nodes = [np.arange(row_count)]
     for _ in range(settings.depth - 1):
         children, sums, sizes = zip(*map_ordered(split_node, nodes, threads), strict=True)
-        parents = np.repeat(np.arange(len(nodes)), [len(each) for each in children])
+        parents = np.repeat(np.arange(len(nodes)), [len(siblings) for siblings in children])
         levels.append(_make_level(np.concatenate(sums), np.concatenate(sizes), parents))
-        nodes = [node for each in children for node in each]
+        nodes = [node for siblings in children for node in siblings]
     total = np.zeros((1, column_count))
     if levels:
         total[0] = (levels[0].centroids * levels[0].sizes[:, None]).sum(axis=0)

@@ -6,6 +6,7 @@ shift: a primer that was left on gives a negative shift, whatever its sequence.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from numpy.typing import NDArray
 from geoindex.encode.protocol import (
     ACCURACIES,
     COVERAGES,
+    FINGERPRINT_LENGTH,
     MAX_OFFSETS,
     NO_OFFSET,
     OFFSETS,
+    PURINE,
+    PYRIMIDINE,
     ProtocolProfile,
     ReadStart,
-    parse_iupac,
 )
 from geoindex.encode.sample import Encoded
 from geoindex.methods.harmonization.counts import (
@@ -27,18 +30,18 @@ from geoindex.methods.harmonization.counts import (
     find_hashes,
     measure_singleton_fraction,
 )
-from geoindex.methods.harmonization.properties import CLEANING_ARTEFACTS, PROPERTIES
-from geoindex.runtime.arrays import Bools, Bytes, Counts, Floats, Floats32, Hashes, Ints
+from geoindex.runtime.arrays import Bools, Bytes, Counts, Floats32, Hashes, Ints
 
 ORIGIN = 512
 """The index on an axis of the first base of most references."""
 AXIS_LENGTH = ORIGIN + MAX_OFFSETS
-CONSENSUS_LENGTH = 24
 
 _ANCHORS_PER_MATE = 512
 _MIN_SHARED_HASHES = 8
 _MIN_AGREEMENT = 0.4
-_MAX_CONSENSUS_MISMATCH = 0.4
+_MAX_START_MISMATCH_FRACTION = 0.15
+"""Of the positions with one base class in both fingerprints. Unrelated sequences differ at half."""
+_MAX_PRIMER_MISMATCHES = 1
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,6 @@ class MateProfile:
     accuracy: NDArray[np.float16]
     """The fraction of the k-mers at each offset that have no sequencing error."""
 
-    @property
-    def consensus(self) -> Bytes:
-        return parse_iupac(self.start.consensus[:CONSENSUS_LENGTH].ljust(CONSENSUS_LENGTH, "N"))
-
 
 class MateHashes(NamedTuple):
     """The ascending hashes that were read in a mate, with their counts and offsets."""
@@ -63,7 +62,10 @@ class MateHashes(NamedTuple):
     offsets: NDArray[np.int16]
 
     def select_abundant(self) -> MateHashes:
-        rows = np.sort(np.argsort(~self.counts, kind="stable")[:_ANCHORS_PER_MATE])
+        keys = (~self.counts).astype(np.uint64) << np.uint64(32) | np.arange(
+            len(self.counts), dtype=np.uint64
+        )
+        rows = np.sort(np.sort(keys)[:_ANCHORS_PER_MATE].astype(np.uint32))  # ties go to the lower hash
         return MateHashes(self.hashes[rows], self.counts[rows], self.offsets[rows])
 
 
@@ -109,8 +111,8 @@ class AnchorKmers:
     hashes: Hashes
     offsets: Ints
     """(2, n_hashes); NO_OFFSET where unknown."""
-    consensus: Bytes
-    """(2, CONSENSUS_LENGTH): the bit sets of the first bases of most references; 0 on an unused axis."""
+    base_classes: Bytes
+    """(2, FINGERPRINT_LENGTH): the `ReadStart.base_classes` of most references; 0 on an unused axis."""
     primer_lengths: Ints
     """(2,): of most references."""
     singleton_fraction: float = 0.0
@@ -118,14 +120,17 @@ class AnchorKmers:
 
     @classmethod
     def create_empty(cls) -> AnchorKmers:
-        consensus = np.zeros((2, CONSENSUS_LENGTH), np.uint8)
-        return cls(np.empty(0, np.uint64), np.empty((2, 0), np.int64), consensus, np.zeros(2, np.int64))
+        base_classes = np.zeros((2, FINGERPRINT_LENGTH), np.uint8)
+        return cls(np.empty(0, np.uint64), np.empty((2, 0), np.int64), base_classes, np.zeros(2, np.int64))
 
     def align(self, mates: Sequence[MateProfile], mate_hashes: Sequence[MateHashes]) -> Alignment:
-        """Place the mates by shared hashes, or else by their first bases."""
+        """Align the mates by shared hashes, or else by their first bases."""
         alignment = self.align_by_hashes(mate_hashes)
         for mate, axis in _assign_free_axes(alignment):
-            if self.find_mismatches(mates[mate], axis).mean() < _MAX_CONSENSUS_MISMATCH:
+            classes = mates[mate].start.base_classes, self.base_classes[axis]
+            comparable_count = (np.maximum(*classes) < PURINE | PYRIMIDINE).sum()
+            mismatch_count = self.find_mismatches(mates[mate], axis).sum()
+            if mismatch_count < _MAX_START_MISMATCH_FRACTION * comparable_count:
                 primer_length = mates[mate].start.primer_length
                 is_primer_known = bool(mates[mate].start.primer_name)
                 shift = int(self.primer_lengths[axis]) - primer_length if is_primer_known else 0
@@ -133,18 +138,19 @@ class AnchorKmers:
         return alignment
 
     def find_mismatches(self, mate: MateProfile, axis: int) -> Bools:
-        """Return, for each of the first bases, whether `mate` and the axis allow no common base."""
-        return mate.consensus & self.consensus[axis] == 0
+        """Return, for each of the first bases, whether `mate` and the axis have different base classes."""
+        return mate.start.base_classes & self.base_classes[axis] == 0
 
     def align_by_hashes(self, mates: Sequence[MateHashes]) -> Alignment:
         candidates = []
         for number, mate in enumerate(mates):
             indices, is_found = find_hashes(mate.hashes, self.hashes)
-            for axis, offsets in enumerate(self.offsets[:, is_found]):
+            found = np.flatnonzero(is_found)
+            for axis, offsets in enumerate(self.offsets.take(found, axis=1)):
                 is_known = offsets != NO_OFFSET
                 if is_known.sum() < _MIN_SHARED_HASHES:
                     continue
-                rows = indices[is_found][is_known]
+                rows = indices[found[is_known]]
                 shifts = offsets[is_known] - mate.offsets[rows]
                 weights = np.bincount(shifts - shifts.min(), mate.counts[rows])
                 mode = int(weights.argmax())
@@ -153,7 +159,7 @@ class AnchorKmers:
                     candidates.append((agreement, number, AxisPosition(axis, mode + int(shifts.min()))))
         alignment: Alignment = [None] * len(mates)
         for _, number, position in sorted(candidates, reverse=True):
-            if not alignment[number] and all(each.axis != position.axis for each in alignment if each):
+            if not alignment[number] and all(other.axis != position.axis for other in alignment if other):
                 alignment[number] = position
         return alignment
 
@@ -169,7 +175,7 @@ class AnchorKmers:
 
 
 def _assign_free_axes(alignment: Alignment) -> list[tuple[int, int]]:
-    """Return (mate, axis) for each mate without a position. It takes the axis that its mate leaves."""
+    """Return (mate, axis) for each mate without a position. It takes the axis that the other lacks."""
     is_swapped = any(position and position.axis != mate for mate, position in enumerate(alignment))
     return [(mate, mate ^ is_swapped) for mate, position in enumerate(alignment) if not position]
 
@@ -179,33 +185,37 @@ def fit_anchors(samples: Sequence[LoadedMates]) -> AnchorKmers:
     abundant = [[mate.select_abundant() for mate in mate_hashes] for _, mate_hashes in samples]
     hashes = [np.concatenate([mate.hashes for mate in mates]) for mates in abundant]
     distinct_hashes, prevalence = np.unique(np.concatenate(hashes), return_counts=True)
-    scores = [prevalence[np.searchsorted(distinct_hashes, each)].sum() / (len(each) + 1) for each in hashes]
+    scores = [
+        prevalence[np.searchsorted(distinct_hashes, values)].sum() / (len(values) + 1) for values in hashes
+    ]
     pending = np.argsort(scores, kind="stable")[::-1].tolist()
     anchors = AnchorKmers.create_empty()
-    placed: tuple[list[tuple[int, MateProfile]], ...] = ([], [])
+    mates_by_axis: tuple[list[tuple[int, MateProfile]], ...] = ([], [])
     for _ in range(2):  # a sample may share hashes only with one that comes after it
         unaligned = []
         for index in pending:
             mates, mate_hashes = samples[index]
             alignment = anchors.align_by_hashes(mate_hashes)
-            if placed[0] and not any(alignment):
+            if mates_by_axis[0] and not any(alignment):
                 unaligned.append(index)
                 continue
             for number, axis in _assign_free_axes(alignment):
-                alignment[number] = None if placed[axis] else AxisPosition(axis, 0)
+                alignment[number] = None if mates_by_axis[axis] else AxisPosition(axis, 0)
             for mate, abundant_hashes, position in zip(mates, abundant[index], alignment, strict=True):
                 if position:
                     anchors = anchors.add_mate(abundant_hashes, position)
-                    placed[position.axis].append((position.shift, mate))
+                    mates_by_axis[position.axis].append((position.shift, mate))
         pending = unaligned
-    for axis, shifted_mates in enumerate(placed):
+    for axis, shifted_mates in enumerate(mates_by_axis):
         if shifted_mates:
             modal_shift = _find_mode(np.array([shift for shift, _ in shifted_mates]))
             modal_mates = [mate for shift, mate in shifted_mates if shift == modal_shift]
             anchors.offsets[axis, anchors.offsets[axis] != NO_OFFSET] -= modal_shift
-            consensuses = np.array([mate.consensus for mate in modal_mates])
-            anchors.consensus[axis] = [_find_mode(column) for column in consensuses.T]
-            anchors.primer_lengths[axis] = _find_mode(np.array([x.start.primer_length for x in modal_mates]))
+            base_classes = np.array([mate.start.base_classes for mate in modal_mates])
+            anchors.base_classes[axis] = [np.bincount(column).argmax() for column in base_classes.T]
+            anchors.primer_lengths[axis] = _find_mode(
+                np.array([mate.start.primer_length for mate in modal_mates])
+            )
     singleton_fractions = [measure_singleton_fraction(mate_hashes[0].counts) for _, mate_hashes in samples]
     return replace(anchors, singleton_fraction=float(np.median(singleton_fractions)))
 
@@ -217,19 +227,19 @@ def _find_mode(values: NDArray[np.integer]) -> int:
 
 def map_to_reference_coordinates(values: Sequence[NDArray[np.floating]], alignment: Alignment) -> Floats32:
     """Move an array of shape (MAX_OFFSETS,) for each mate to the mate's axis. Other indices get 0."""
-    placed = np.zeros((2, AXIS_LENGTH), np.float32)
-    for side_values, position in zip(values, alignment, strict=True):
+    mapped = np.zeros((2, AXIS_LENGTH), np.float32)
+    for mate_values, position in zip(values, alignment, strict=True):
         if position:
-            offsets = np.arange(AXIS_LENGTH) - ORIGIN - position.shift
-            placed[position.axis] = np.where(offsets < 0, 0, side_values.take(offsets, mode="clip"))
-    return placed
-
-
-_MAX_PRIMER_MISMATCHES = 2
+            start = max(ORIGIN + position.shift, 0)
+            offsets = np.arange(start, AXIS_LENGTH) - ORIGIN - position.shift
+            mapped[position.axis, start:] = mate_values.take(offsets, mode="clip")
+    return mapped
 
 
 @dataclass(frozen=True)
 class AlignedProtocolProfile:
+    """A sample's protocol profile in the references' coordinates."""
+
     profile: ProtocolProfile | None
     mates: list[MateProfile]
     alignment: Alignment
@@ -239,7 +249,7 @@ class AlignedProtocolProfile:
 
     @classmethod
     def from_sample(cls, sample: Encoded, anchors: AnchorKmers) -> AlignedProtocolProfile:
-        mates, mate_hashes = load_mates(sample) if anchors.consensus.any() else ([], [])
+        mates, mate_hashes = load_mates(sample) if anchors.base_classes.any() else ([], [])
         copy_number = (
             estimate_copy_number(mate_hashes[0].counts, anchors.singleton_fraction) if mates else 1.0
         )
@@ -248,30 +258,31 @@ class AlignedProtocolProfile:
     @property
     def aligned_mates(self) -> list[tuple[MateProfile, AxisPosition]]:
         """Empty unless the sample is an amplicon of the references' region."""
-        return [(mate, each) for mate, each in zip(self.mates, self.alignment, strict=True) if each]
+        return [
+            (mate, position) for mate, position in zip(self.mates, self.alignment, strict=True) if position
+        ]
 
-    @property
+    @cached_property
     def coverage(self) -> Floats32:
-        coverage = map_to_reference_coordinates(
-            [mate.coverage * mate.accuracy for mate in self.mates], self.alignment
-        )
+        coverage = self._kmer_fractions[1]
         return coverage / max(float(np.nanmax(coverage)), 1e-6)
+
+    @cached_property
+    def _kmer_fractions(self) -> tuple[Floats32, Floats32]:
+        """The fraction of fragments with a k-mer at each offset, and with one that has no error."""
+        coverage = map_to_reference_coordinates([mate.coverage for mate in self.mates], self.alignment)
+        accuracy = map_to_reference_coordinates([mate.accuracy for mate in self.mates], self.alignment)
+        return coverage, coverage * accuracy
 
     def measure_error_fraction(self, window: Bools) -> float:
         """Return the fraction of the k-mers in `window` that have a sequencing error; NaN if none."""
-        weights = (
-            np.nan_to_num(
-                map_to_reference_coordinates([mate.coverage for mate in self.mates], self.alignment)
-            )
-            * window
-        )
-        accuracies = map_to_reference_coordinates([mate.accuracy for mate in self.mates], self.alignment)
-        return 1 - float(np.average(accuracies, weights=weights)) if weights.any() else np.nan
+        total, correct = (float(values[window & (values > 0)].sum()) for values in self._kmer_fractions)
+        return 1 - correct / total if total else np.nan
 
     @property
     def insert_coverage(self) -> Floats32:
         """The coverage without the primers."""
-        coverage = self.coverage
+        coverage = self.coverage.copy()
         for axis, end in self.find_primer_ends():
             coverage[axis, :end] = 0
         return coverage
@@ -288,32 +299,12 @@ class AlignedProtocolProfile:
         gene, and does not count.
         """
         return [
-            (axis, max(ORIGIN + shift + len(primer), 0))
+            (axis, max(ORIGIN + shift + mate.start.primer_length, 0))
             for mate, (axis, shift) in self.aligned_mates
-            if (primer := mate.start.primer)
-            and (mate.start.primer_name or set(primer) - set("ACGT") or self.has_different_start(mate, axis))
-        ]
-
-    def measure_properties(
-        self, window: Bools, misses_window_offsets: bool, contaminated_fraction: float
-    ) -> Floats:
-        """Return a value for each of PROPERTIES, NaN where it is unknown or does not apply."""
-        values: dict[str, float] = {"window": misses_window_offsets, "contamination": contaminated_fraction}
-        if profile := self.profile:
-            values |= {each.key: profile.artefact_fractions.get(each.key, 0) for each in CLEANING_ARTEFACTS}
-            values |= {"layout": profile.layout != "single", "read_length": profile.read_length}
-            if profile.library:
-                values["library"] = profile.library == "amplicon"
-            if profile.library == "shotgun":
-                values["duplicates"] = profile.duplicate_fraction
-            if profile.mean_quality is not None:
-                values["expected_errors"] = 10 ** (-profile.mean_quality / 10)
-        if self.mates:
-            values |= {"region": not any(self.alignment), "errors": self.measure_error_fraction(window)}
-            values["duplicates"] = 1 - 1 / self.copy_number
-        if self.aligned_mates:
-            values["leading_bases"] = max(
-                mate.start.max_spacer + self.anchors.primer_lengths[position.axis] - position.shift
-                for mate, position in self.aligned_mates
+            if mate.start.primer_length
+            and (
+                mate.start.primer_name
+                or mate.start.is_primer_degenerate
+                or self.has_different_start(mate, axis)
             )
-        return np.array([values.get(each.key, np.nan) for each in PROPERTIES], np.float64)
+        ]

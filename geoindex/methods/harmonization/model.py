@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geoindex.encode.sample import Encoded, Sketch
+from geoindex.encode.tables import EncodedTable
 from geoindex.methods.harmonization.alignment import (
     AXIS_LENGTH,
     AlignedProtocolProfile,
@@ -26,7 +27,13 @@ from geoindex.methods.harmonization.counts import (
     remove_rarest,
     replace_counts,
 )
-from geoindex.methods.harmonization.properties import PROPERTIES, Effect, ProtocolProperty, compute_quantile
+from geoindex.methods.harmonization.properties import (
+    CLEANING_ARTEFACTS,
+    PROPERTIES,
+    Effect,
+    ProtocolProperty,
+    compute_quantile,
+)
 from geoindex.methods.harmonization.windows import (
     SMALL_GROUP_FRACTION,
     choose_window,
@@ -42,7 +49,8 @@ from geoindex.runtime.arrays import Bools, Floats, Floats32, Ints
 from geoindex.runtime.formatting import format_count, format_truncated_list
 from geoindex.runtime.threads import map_ordered
 
-MAX_TREE_CONTAMINATION = 0.01
+_MAX_ANCHOR_SAMPLES = 48
+_MAX_TREE_CONTAMINATION = 0.01
 """A tree is made of all fragments, so it is not used if a larger fraction is contamination."""
 
 _MAX_TREE_LENGTH_RATIO = 1.25
@@ -62,12 +70,13 @@ class Harmonization:
     window_mask: Bools
     """(2, AXIS_LENGTH): the offsets on which amplicons are compared."""
     apply_window_to_all: bool
-    """False if samples of the usual protocol are left as they are."""
+    """False if samples of the references' protocol are left as they are."""
     is_narrowed: bool
     """True if some references observe much more than the window."""
     error_fraction: float
     """The fraction of k-mers with a sequencing error in the better amplicon references."""
     use_tree_votes: bool
+    """False if the references' protocols differ: TSVQ centroids depend on the protocol."""
     contaminants: Contaminants
     labels: Ints
     """(n_references,)"""
@@ -88,7 +97,7 @@ class Harmonization:
         has_tree = (
             self.use_tree_votes
             and matches_protocol
-            and self.contaminants.measure_fraction(sample) <= MAX_TREE_CONTAMINATION
+            and self.contaminants.measure_fraction(sample) <= _MAX_TREE_CONTAMINATION
         )
         error_fraction = aligned.measure_error_fraction(self.window_mask) if any(alignment) else np.nan
         excess_errors, copy_number = (
@@ -96,7 +105,8 @@ class Harmonization:
             aligned.copy_number,
         )
         distinct_fraction = measure_distinct_fraction(sample) / copy_number
-        if has_tree and not (is_masked or has_contaminants or excess_errors or distinct_fraction < 1):
+        is_changed = is_masked or has_contaminants or excess_errors or distinct_fraction < 1
+        if not is_changed and (has_tree or sample.kind == "table"):
             return sample
 
         def make_sketch() -> Sketch:
@@ -112,9 +122,16 @@ class Harmonization:
         view = SampleView(sample, make_sketch, self.contaminants.max_hash, distinct_fraction, has_tree)
         return cast(Encoded, view)
 
+    def apply_to_samples(self, samples: Sequence[Encoded], threads: int) -> Sequence[Encoded]:
+        """Return `apply` of each of `samples`. An EncodedTable stays one, without the contaminants."""
+        if isinstance(samples, EncodedTable):
+            return self.contaminants.remove_from_table(samples)
+        return list(map_ordered(self.apply, samples, threads))
+
     def apply_to_references(self, references: References) -> References:
-        views = map_ordered(self.apply, references.samples, references.resources.threads)
-        return replace(references, samples=list(views))
+        return replace(
+            references, samples=self.apply_to_samples(references.samples, references.resources.threads)
+        )
 
     def matches_reference_protocol(self, aligned: AlignedProtocolProfile) -> bool:
         """Return True if a sample's fragments are like most references', so its tree can be compared."""
@@ -136,6 +153,39 @@ class Harmonization:
             return self.is_narrowed and not (aligned.profile and aligned.profile.library)
         return has_low_coverage(aligned.insert_coverage, self.median_coverage * self.window_mask)
 
+    def measure_properties(self, aligned: AlignedProtocolProfile, contaminated_fraction: float) -> Floats:
+        """Return a value for each of PROPERTIES, NaN where it is unknown or does not apply."""
+        values: dict[str, float] = {
+            "window": self.misses_window_offsets(aligned),
+            "contamination": contaminated_fraction,
+        }
+        if profile := aligned.profile:
+            values |= {
+                artefact.key: profile.artefact_fractions.get(artefact.key, 0)
+                for artefact in CLEANING_ARTEFACTS
+            }
+            values |= {"layout": profile.layout != "single", "read_length": profile.read_length}
+            if profile.library:
+                values["library"] = profile.library == "amplicon"
+            if profile.library == "shotgun":
+                values["duplicates"] = profile.duplicate_fraction
+            if profile.mean_quality is not None:
+                values["expected_errors"] = 10 ** (-profile.mean_quality / 10)
+        if aligned.mates:
+            values |= {
+                "region": not any(aligned.alignment),
+                "errors": aligned.measure_error_fraction(self.window_mask),
+            }
+            values["duplicates"] = 1 - 1 / aligned.copy_number
+        if aligned.aligned_mates:
+            values["leading_bases"] = max(
+                mate.start.max_spacer + self.anchors.primer_lengths[position.axis] - position.shift
+                for mate, position in aligned.aligned_mates
+            )
+        return np.array(
+            [values.get(protocol_property.key, np.nan) for protocol_property in PROPERTIES], np.float64
+        )
+
     def narrow_to(self, sample: Encoded) -> Harmonization | None:
         """Return the harmonization for a query that observes less than the window.
 
@@ -149,7 +199,10 @@ class Harmonization:
         window = self.window_mask & blocks.repeat(_WINDOW_STEP, axis=1)
         if not has_enough_offsets(window, self.median_coverage):
             return None
-        values, keys = self.property_values.copy(), [each.key for each in PROPERTIES]
+        values, keys = (
+            self.property_values.copy(),
+            [protocol_property.key for protocol_property in PROPERTIES],
+        )
         lacks_offsets = np.isnan(values[:, keys.index("library")])
         values[:, keys.index("window")] = lacks_offsets
         return replace(
@@ -163,9 +216,12 @@ class Harmonization:
 
     @cached_property
     def confounded_label_masks(self) -> list[Bools]:
-        """For each of PROPERTIES, the labels on the smaller mate of a difference that follows the labels."""
+        """For each of PROPERTIES, a mask of the labels whose references differ from most in it."""
         columns = zip(PROPERTIES, self.property_values.T, strict=True)
-        return [each.find_confounded_labels(values, self.labels) for each, values in columns]
+        return [
+            protocol_property.find_confounded_labels(values, self.labels)
+            for protocol_property, values in columns
+        ]
 
     def find_mismatch(self, sample: Encoded, label_order: Ints, is_unknown: bool) -> str | None:
         """Return the property and the remedy if the answer for `sample` may rest on its protocol.
@@ -176,18 +232,18 @@ class Harmonization:
         if not sample.protocol:
             return None
         aligned = AlignedProtocolProfile.from_sample(sample, self.anchors)
-        measured = aligned.measure_properties(
-            self.window_mask, self.misses_window_offsets(aligned), self.contaminants.measure_fraction(sample)
-        )
+        measured = self.measure_properties(aligned, self.contaminants.measure_fraction(sample))
         properties = list(
             zip(PROPERTIES, self.property_values.T, measured, self.confounded_label_masks, strict=True)
         )
-        for each, values, value, is_confounded in properties:
-            if each.effect is Effect.HARMONIZED:
+        for protocol_property, values, value, is_confounded in properties:
+            if protocol_property.effect is Effect.HARMONIZED:
                 continue
-            is_matching = each.find_matching_labels(values, self.labels, value)
-            if not is_matching.any() and each.effect is Effect.INCOMPARABLE:
-                return _describe_difference(each, value, compute_quantile(values), "the references")
+            is_matching = protocol_property.find_matching_labels(values, self.labels, value)
+            if not is_matching.any() and protocol_property.effect is Effect.INCOMPARABLE:
+                return _describe_difference(
+                    protocol_property, value, compute_quantile(values), "the references"
+                )
             is_unmatched = ~is_matching[self.labels]
             top_label_matches = is_unknown or is_matching[label_order[:1]].all()
             has_unmatched_competitor = (
@@ -195,11 +251,17 @@ class Harmonization:
             )
             if is_confounded.any() and top_label_matches and has_unmatched_competitor:
                 others = "the references of some labels"
-                return _describe_difference(each, value, compute_quantile(values[is_unmatched]), others)
-        for each, values, value, _ in properties if is_unknown else ():
+                return _describe_difference(
+                    protocol_property, value, compute_quantile(values[is_unmatched]), others
+                )
+        for protocol_property, values, value, _ in properties if is_unknown else ():
             reference_value = compute_quantile(values)
-            if each.is_noise and value > reference_value and each.differs(value, reference_value):
-                return _describe_difference(each, value, reference_value, "the references")
+            if (
+                protocol_property.is_noise
+                and value > reference_value
+                and protocol_property.differs(value, reference_value)
+            ):
+                return _describe_difference(protocol_property, value, reference_value, "the references")
         return None
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
@@ -227,7 +289,7 @@ class Harmonization:
 _ARRAY_KEYS = {
     ("anchors", "hashes"): "harmonization_landmark_hashes",
     ("anchors", "offsets"): "harmonization_landmark_offsets",
-    ("anchors", "consensus"): "harmonization_consensus",
+    ("anchors", "base_classes"): "harmonization_base_classes",
     ("anchors", "primer_lengths"): "harmonization_primer_lengths",
     ("anchors", "singleton_fraction"): "harmonization_singleton_fraction",
     ("contaminants", "hashes"): "harmonization_contaminant_hashes",
@@ -244,61 +306,77 @@ _ARRAY_KEYS = {
 }
 
 
-def _describe_difference(each: ProtocolProperty, value: float, other_value: float, others: str) -> str:
-    values = f"the sample: {each.format_value(value)}; {others}: {each.format_value(other_value)}"
-    return f"The protocol differs in {each.name} ({values}), which may decide the answer. {each.remedy}."
-
-
-_MAX_ANCHOR_SAMPLES = 48
+def _describe_difference(
+    protocol_property: ProtocolProperty, value: float, other_value: float, others: str
+) -> str:
+    sample_text, other_text = map(protocol_property.format_value, (value, other_value))
+    return (
+        f"The protocol differs in {protocol_property.name} (the sample: {sample_text}; {others}: "
+        f"{other_text}), which may decide the answer. {protocol_property.remedy}."
+    )
 
 
 def fit_harmonization(references: References) -> Harmonization:
+    """Find the offsets that all protocols of `references` observe, and their controls' contaminants."""
     samples, labels, threads = references.samples, references.labels, references.resources.threads
-    amplicons = [sample for sample in samples if sample.protocol and sample.protocol.library == "amplicon"]
-    subsample = list(
-        map_ordered(load_mates, amplicons[:: len(amplicons) // _MAX_ANCHOR_SAMPLES + 1], threads)
-    )
-    anchors = fit_anchors(subsample) if subsample else AnchorKmers.create_empty()
-    aligned_profiles = list(
-        map_ordered(partial(AlignedProtocolProfile.from_sample, anchors=anchors), samples, threads)
-    )
-    is_aligned = np.array([any(each.alignment) for each in aligned_profiles])
-    placed = [each for each in aligned_profiles if any(each.alignment)]
-
-    window, median_coverage = np.ones((2, AXIS_LENGTH), np.bool_), np.zeros((2, AXIS_LENGTH), np.float32)
-    is_narrowed = apply_window_to_all = False
-    if placed:
-        # Without a profile a reference cannot be masked, and would differ from those that are.
-        if np.mean([not each.profile for each in aligned_profiles]) < SMALL_GROUP_FRACTION:
-            window = _exclude_primers(placed)
-        apply_window_to_all = not window.all()
-        coverages = np.array([each.coverage.astype(np.float16) for each in placed])
-        window, is_narrowed = choose_window(coverages, labels[is_aligned], window)
-        median_coverage = summarize_coverages(coverages)
-    profiles = [each.profile for each in aligned_profiles if each.profile]
+    contaminants = find_contaminants(references)
     harmonization = Harmonization(
-        anchors,
-        median_coverage,
-        compute_quantile([float(profile.read_length + (profile.mate_length or 0)) for profile in profiles]),
-        window,
-        apply_window_to_all or is_narrowed,
-        is_narrowed,
-        error_fraction=compute_quantile([each.measure_error_fraction(window) for each in placed], 0.25),
+        anchors=AnchorKmers.create_empty(),
+        median_coverage=np.zeros((2, AXIS_LENGTH), np.float32),
+        median_length=np.nan,
+        window_mask=np.ones((2, AXIS_LENGTH), np.bool_),
+        apply_window_to_all=False,
+        is_narrowed=False,
+        error_fraction=np.nan,
         use_tree_votes=False,
-        contaminants=find_contaminants(references),
+        contaminants=contaminants,
         labels=labels,
-        property_values=np.empty((0, len(PROPERTIES))),
+        property_values=np.full((len(labels), len(PROPERTIES)), np.nan),
     )
-    matches_protocol = np.array([harmonization.matches_reference_protocol(each) for each in aligned_profiles])
-    contaminated_fractions = list(map_ordered(harmonization.contaminants.measure_fraction, samples, threads))
-    matches_protocol &= np.array(contaminated_fractions) <= MAX_TREE_CONTAMINATION
-    matching_fractions = np.bincount(labels, matches_protocol) / np.bincount(labels)
-    use_tree_votes = not is_narrowed and matching_fractions.min() >= 0.5 and matches_protocol.mean() >= 0.8
-    values = [
-        each.measure_properties(window, harmonization.misses_window_offsets(each), fraction)
-        for each, fraction in zip(aligned_profiles, contaminated_fractions, strict=True)
-    ]
+    if isinstance(samples, EncodedTable):
+        return harmonization
+    harmonization, profiles = _fit_window(harmonization, samples, threads)
+    contaminated_fractions = contaminants.measure_fractions(samples, threads)
+    has_tree = np.array([harmonization.matches_reference_protocol(aligned) for aligned in profiles])
+    has_tree &= contaminated_fractions <= _MAX_TREE_CONTAMINATION
+    label_fractions = np.bincount(labels, has_tree) / np.bincount(labels)
+    use_tree_votes = not harmonization.is_narrowed and label_fractions.min() >= 0.5 and has_tree.mean() >= 0.8
+    values = list(map(harmonization.measure_properties, profiles, contaminated_fractions, strict=True))
     return replace(harmonization, use_tree_votes=bool(use_tree_votes), property_values=np.array(values))
+
+
+def _fit_window(
+    initial: Harmonization, samples: Sequence[Encoded], threads: int
+) -> tuple[Harmonization, list[AlignedProtocolProfile]]:
+    """Return `initial` with the anchors, the window and the references' medians, and each one's profile."""
+    protocols = [sample.protocol for sample in samples]
+    amplicons = list(
+        compress(samples, (protocol and protocol.library == "amplicon" for protocol in protocols))
+    )
+    subsample = amplicons[:: len(amplicons) // _MAX_ANCHOR_SAMPLES + 1]
+    anchors = fit_anchors(list(map_ordered(load_mates, subsample, threads))) if subsample else initial.anchors
+    align_profile = partial(AlignedProtocolProfile.from_sample, anchors=anchors)
+    profiles = list(map_ordered(align_profile, samples, threads if amplicons else 1))
+    lengths = [protocol.read_length + (protocol.mate_length or 0) for protocol in protocols if protocol]
+    fitted = replace(initial, anchors=anchors, median_length=compute_quantile(lengths))
+    is_aligned = np.array([any(aligned.alignment) for aligned in profiles])
+    if not (aligned_profiles := list(compress(profiles, is_aligned))):
+        return fitted, profiles
+    # Without a profile a reference cannot be masked, and would differ from those that are.
+    can_mask = protocols.count(None) < SMALL_GROUP_FRACTION * len(protocols)
+    allowed = _exclude_primers(aligned_profiles) if can_mask else initial.window_mask
+    coverages = np.array([aligned.coverage for aligned in aligned_profiles])
+    window, is_narrowed = choose_window(coverages, initial.labels[is_aligned], allowed)
+    error_fractions = [aligned.measure_error_fraction(window) for aligned in aligned_profiles]
+    fitted = replace(
+        fitted,
+        median_coverage=summarize_coverages(coverages),
+        window_mask=window,
+        apply_window_to_all=is_narrowed or not allowed.all(),
+        is_narrowed=is_narrowed,
+        error_fraction=compute_quantile(error_fractions, 0.25),
+    )
+    return fitted, profiles
 
 
 def _exclude_primers(aligned_profiles: Sequence[AlignedProtocolProfile]) -> Bools:
@@ -321,27 +399,28 @@ def describe_harmonization(
     columns = zip(
         PROPERTIES, harmonization.property_values.T, harmonization.confounded_label_masks, strict=True
     )
-    for each, values, is_confounded in columns:
+    for protocol_property, values, is_confounded in columns:
         if is_confounded.any():
             one, other = (
-                f"{_format_names(label_names, mate, 5)} "
-                f"({each.format_value(compute_quantile(values[mate[harmonization.labels]]))})"
-                for mate in (is_confounded, ~is_confounded)
+                f"{_format_names(label_names, mask, 5)} "
+                f"({protocol_property.format_value(compute_quantile(values[mask[harmonization.labels]]))})"
+                for mask in (is_confounded, ~is_confounded)
             )
-            difference = f"The references of {one} differ in {each.name} from those of {other}."
-            if each.effect is Effect.HARMONIZED:
+            difference = f"The references of {one} differ in {protocol_property.name} from those of {other}."
+            if protocol_property.effect is Effect.HARMONIZED:
                 notes.append(difference)
             else:
                 warnings.append(
                     f"{difference} A call that may rest on this is withheld as protocol_mismatch. "
-                    f"{each.remedy}."
+                    f"{protocol_property.remedy}."
                 )
-        elif each.effect is Effect.INCOMPARABLE:
-            is_outlier = each.differs(values, compute_quantile(values))
+        elif protocol_property.effect is Effect.INCOMPARABLE:
+            is_outlier = protocol_property.differs(values, compute_quantile(values))
             if outlier_count := int(is_outlier.sum()):
                 warnings.append(
                     f"{format_count(outlier_count, 'reference')} cannot be fully compared with the others "
-                    f"because of {each.name} ({each.format_value(values[is_outlier][0])}): "
+                    f"because of {protocol_property.name} "
+                    f"({protocol_property.format_value(values[is_outlier][0])}): "
                     f"{_format_names(reference_names, is_outlier, 8)}."
                 )
     if harmonization.is_narrowed:

@@ -1,4 +1,4 @@
-"""The properties in which protocols differ, and whether a difference follows the labels."""
+"""The properties in which protocols differ, and whether a difference is confounded with the labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,11 +53,11 @@ class ProtocolProperty:
         )
 
     def find_confounded_labels(self, values: Floats, labels: Ints) -> Bools:
-        """Return the smaller mate of a difference that follows the labels; all False if there is none."""
-        medians = np.array([compute_quantile(values[labels == label]) for label in range(labels.max() + 1)])
-        is_confounded = np.zeros(len(medians), np.bool_)
-        if np.isnan(medians).all():
+        """Return the smaller of two sets of labels whose `values` differ; all False if there is none."""
+        is_confounded = np.zeros(labels.max() + 1, np.bool_)
+        if not self.differs(np.fmin.reduce(values), np.fmax.reduce(values)):
             return is_confounded
+        medians = np.array([compute_quantile(values[labels == label]) for label in range(len(is_confounded))])
         for extreme in (np.nanmin(medians), np.nanmax(medians)):
             is_unmatched = self.differs(medians, extreme) & ~self.find_matching_labels(
                 values, labels, extreme

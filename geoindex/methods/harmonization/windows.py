@@ -7,7 +7,7 @@ end of merged pairs, where there is nothing to observe.
 
 import numpy as np
 
-from geoindex.encode.protocol import NO_OFFSET, OFFSETS, SIDE_COUNTS, ProtocolArrays
+from geoindex.encode.protocol import END_COUNTS, NO_OFFSET, OFFSETS, ProtocolArrays
 from geoindex.methods.harmonization.alignment import Alignment
 from geoindex.runtime.arrays import Bools, Counts, Floats32, Ints
 
@@ -29,11 +29,14 @@ _MIN_COVERAGE = 0.05
 def summarize_coverages(coverages: Floats32, rank: int | None = None) -> Floats32:
     """Return the median of (n_samples, 2, AXIS_LENGTH), or the value of this `rank`. NaN ranks highest."""
     rank = (len(coverages) - 1) // 2 if rank is None else rank
-    return np.partition(coverages, rank, axis=0)[rank].astype(np.float32)
+    summary = coverages[0].copy()
+    is_variable = (coverages.view(np.uint32) != summary.view(np.uint32)).any(axis=0)  # few offsets are
+    summary[is_variable] = np.sort(coverages[:, is_variable], axis=0)[rank]
+    return summary
 
 
 def has_low_coverage(coverage: Floats32, expected: Floats32, ratio: float = _LOW_COVERAGE_RATIO) -> bool:
-    """Return True if `coverage` is below `ratio` times `expected` at some well covered offsets."""
+    """Return True if `coverage` is below `ratio` times `expected` at several offsets where that is high."""
     return (
         int((coverage < ratio * expected)[expected >= _MIN_EXPECTED_COVERAGE].sum())
         >= _MIN_LOW_COVERAGE_OFFSETS
@@ -57,12 +60,12 @@ def choose_window(coverages: Floats32, labels: Ints, allowed: Bools) -> tuple[Bo
     """Return the window for the references, within `allowed`, and whether their protocols narrowed it.
 
     The groups that may narrow it are each label, by its median, and the tenth of all references with the
-    lowest coverage. So scattered odd references do not. A smaller deficit is enough if it separates the
+    lowest coverage. So isolated outliers do not. A smaller difference is enough if it separates the
     quartiles of two labels.
     """
     count, median = len(labels), summarize_coverages(coverages)
     members = [coverages[labels == label] for label in np.unique(labels)]
-    lows = [summarize_coverages(each) for each in members]
+    lows = [summarize_coverages(group) for group in members]
     highs = list(lows)
     if (rank := max(int(SMALL_GROUP_FRACTION * count), 2)) < count // 2:
         lows.append(summarize_coverages(coverages, rank))
@@ -70,10 +73,12 @@ def choose_window(coverages: Floats32, labels: Ints, allowed: Bools) -> tuple[Bo
     expected = np.fmax.reduce(highs) * allowed
     window = expected >= _MIN_COVERAGE
     limits = [(find_shared_offsets(low, expected), has_low_coverage(low, expected)) for low in lows]
-    if large_members := [each for each in members if len(each) >= _MIN_QUARTILE_COUNT]:
-        best_quartile = np.fmax.reduce([summarize_coverages(x, len(x) // 4) for x in large_members]) * allowed
-        for each in large_members:
-            upper_quartile = summarize_coverages(each, len(each) - 1 - len(each) // 4)
+    if large_members := [group for group in members if len(group) >= _MIN_QUARTILE_COUNT]:
+        best_quartile = (
+            np.fmax.reduce([summarize_coverages(group, len(group) // 4) for group in large_members]) * allowed
+        )
+        for group in large_members:
+            upper_quartile = summarize_coverages(group, len(group) - 1 - len(group) // 4)
             if has_low_coverage(upper_quartile, best_quartile, _SEPARATED_RATIO):
                 limits.append((~(upper_quartile < _SEPARATED_RATIO * best_quartile), True))
 
@@ -101,5 +106,5 @@ def count_in_window(counts: Counts, arrays: ProtocolArrays, alignment: Alignment
             indices, axis_window = position.to_indices(offsets), window[position.axis]
             is_inside = (offsets >= 0) & axis_window[indices]
             is_leading |= (offsets != NO_OFFSET) & ((offsets < 0) | (indices < axis_window.argmax()))
-            window_counts = np.maximum(window_counts, arrays.get(SIDE_COUNTS[mate], counts) * is_inside)
+            window_counts = np.maximum(window_counts, arrays.get(END_COUNTS[mate], counts) * is_inside)
     return (window_counts * ~is_leading).astype(np.uint32)

@@ -1,6 +1,7 @@
 """A sample under another protocol must look like itself under the usual one."""
 
 import random
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -21,7 +22,8 @@ from amplicon_simulation import (
     truncate_reads,
 )
 
-from geoindex.encode.sample import EncodedSample, FragmentCounts
+from geoindex.encode.sample import MAX_HASH, EncodedSample, FragmentCounts, Provenance, Sketch
+from geoindex.encode.tables import EncodedTable, TableRow
 from geoindex.methods.harmonization import Harmonization, describe_harmonization, fit_harmonization
 from geoindex.methods.references import References
 from geoindex.settings import Resources, Settings
@@ -128,7 +130,7 @@ def test_references_of_one_protocol_are_left_alone(get_sample, seed):
 )
 def test_protocol_of_one_label_is_removed(get_sample, protocol, other_protocol, no_clean, property_name):
     harmonization = fit_confounded(get_sample, protocol, other_protocol, no_clean=no_clean)
-    twins = [get_sample(12, each, no_clean=no_clean) for each in (protocol, other_protocol)]
+    twins = [get_sample(12, name, no_clean=no_clean) for name in (protocol, other_protocol)]
     views = list(map(harmonization.apply, twins))
     assert measure_difference(*views) < 0.02 < measure_difference(*twins)
     assert views[0].sketch.counts.sum() > 300 * 80
@@ -173,7 +175,7 @@ def test_noisy_or_duplicated_amplicon_is_corrected_and_not_unknown(get_sample, s
     assert property_name in harmonization.find_mismatch(query, np.arange(3), is_unknown=True)
 
 
-def test_one_odd_reference_does_not_narrow_the_window(get_sample):
+def test_one_outlier_reference_does_not_narrow_the_window(get_sample):
     samples = [get_sample(0, "short"), *map(get_sample, range(1, 12))]
     harmonization = fit_references(samples)
     assert all(harmonization.apply(sample) is sample for sample in samples[1:])
@@ -200,7 +202,7 @@ def test_remaining_difference_is_named_and_withholds_the_calls_that_it_favors(
     harmonization = fit_confounded(get_sample, protocol, no_clean=True)
     warnings = describe_build(harmonization)[1]
     assert "references of Lima" in warnings and property_name in warnings
-    affected, unaffected = (get_sample(12, each, no_clean=True) for each in (protocol, "usual"))
+    affected, unaffected = (get_sample(12, name, no_clean=True) for name in (protocol, "usual"))
     lima_first, oslo_first = np.array([0, 1, 2]), np.array([1, 2, 0])
     assert property_name in harmonization.find_mismatch(affected, lima_first, is_unknown=False)
     assert property_name in harmonization.find_mismatch(unaffected, oslo_first, is_unknown=False)
@@ -229,7 +231,9 @@ class ShotgunSurvey:
 
 def measure_kept_fraction(genome, sample, view):
     hashes = hash_kmers(genome)
-    before, after = (each.sketch.counts[np.isin(each.sketch.hashes, hashes)].sum() for each in (sample, view))
+    before, after = (
+        sketch.counts[np.isin(sketch.hashes, hashes)].sum() for sketch in (sample.sketch, view.sketch)
+    )
     return after / before
 
 
@@ -275,3 +279,39 @@ def test_duplicated_shotgun_query_is_deduplicated_and_not_unknown(encode):
     assert harmonization.find_mismatch(query, np.arange(3), is_unknown=False) is None
     assert "duplicates" in harmonization.find_mismatch(query, np.arange(3), is_unknown=True)
     assert harmonization.find_mismatch(expected, np.arange(3), is_unknown=True) is None
+
+
+def test_amplicon_without_shared_kmers_is_aligned_by_its_first_bases(get_sample):
+    harmonization = fit_confounded(get_sample, "usual")
+    anchors = replace(harmonization.anchors, hashes=harmonization.anchors.hashes + np.uint64(1))
+    harmonization = replace(harmonization, anchors=anchors)
+    assert harmonization.find_mismatch(get_sample(12), np.arange(3), is_unknown=False) is None
+    assert "region" in harmonization.find_mismatch(get_sample(12, seed=2), np.arange(3), is_unknown=False)
+
+
+def make_samples(counts):
+    hashes, names = np.arange(counts.shape[1], dtype=np.uint64), np.arange(counts.shape[1]).astype(str)
+    return [
+        EncodedSample(
+            Provenance(str(index), ()),
+            Sketch(hashes[row > 0], row[row > 0].astype(np.uint32), MAX_HASH),
+            feature_names=names[row > 0].tolist(),
+        )
+        for index, row in enumerate(counts)
+    ]
+
+
+def test_table_loses_the_columns_of_contaminants_as_its_rows_would(monkeypatch):
+    counts = np.random.default_rng(0).poisson(np.arange(30) % 7 * 20 + 1, (12, 30))
+    table, blanks = (
+        EncodedTable.from_samples(make_samples(counts)),
+        make_samples(np.array([[900, 2, 3, 0, 0, 0, 0, 700]])),
+    )
+    expected = fit_references(list(table), blanks).apply_to_samples(list(table), threads=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(TableRow, "protocol", property(lambda row: pytest.fail("a row was visited")))
+        actual = fit_references(table, blanks).apply_to_samples(table, threads=1)
+        assert fit_references(table).apply_to_samples(table, threads=1) is table
+    assert set(table.feature_names) - set(actual.feature_names) == {"0", "7"}
+    for row, view in zip(actual, expected, strict=True):
+        np.testing.assert_equal(vars(row.sketch), vars(view.sketch))

@@ -1,8 +1,19 @@
 """Harmonization through the commands, on stored samples and after add-samples."""
 
+import random
+
 import pytest
-from amplicon_simulation import AmpliconSimulator, select_mates, truncate_reads, write_fragments
+from amplicon_simulation import (
+    AmpliconSimulator,
+    add_primers,
+    draw_sequence,
+    select_mates,
+    truncate_reads,
+    write_fragments,
+)
 from simulate import write_sheet
+
+from geoindex.encode.protocol import ProtocolProfile
 
 LABEL_NAMES = ("Lima", "Oslo", "Pune")
 
@@ -39,3 +50,36 @@ def test_added_run_of_short_reads_does_not_attract_short_queries(cli, tmp_path, 
     assert [answer["call"] for answer in answers] == [*LABEL_NAMES, None]
     assert answers[-1]["reason_code"] == "protocol_mismatch" and "amplified region" in answers[-1]["reason"]
     assert answers[2]["protocol"]["layout"] == "single"
+
+
+def test_no_file_of_an_index_or_export_holds_the_first_bases_of_the_reads(cli, tmp_path, monkeypatch):
+    prefix, index, export = draw_sequence(30, random.Random(0)), tmp_path / "index", tmp_path / "export"
+    rows = []
+    for number in range(3):
+        fragments = add_primers(AmpliconSimulator().draw_fragments(number, number, count=200), (prefix, ""))
+        path = write_fragments(tmp_path, number, fragments)[0]
+        rows.append({"sample": number, "label": LABEL_NAMES[number], "reads1": path})
+
+    def find_leaks(directory):
+        return [
+            path
+            for path in directory.rglob("*")
+            if path.is_file() and prefix[:16].encode() in path.read_bytes()
+        ]
+
+    assert cli("build-index", index, write_sheet(tmp_path / "first.tsv", rows[:2])).status == 0
+    assert find_leaks(index) == []
+    primers = cli("sql", index, "SELECT protocol.primer AS primer FROM samples", "--format", "json").rows
+    assert primers == [{"primer": "N" * 30}] * 2
+
+    # A sample file of format 2 has the consensus.
+    start = {"consensus": prefix, "primer_length": 30, "primer_name": None, "min_spacer": 0, "max_spacer": 0}
+    to_stored = ProtocolProfile.to_stored
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            ProtocolProfile, "to_stored", lambda self: to_stored(self) | {"read_starts": [start] * 2}
+        )
+        assert cli("add-samples", index, write_sheet(tmp_path / "second.tsv", rows[2:])).status == 0
+    assert len(find_leaks(index)) == 1
+    assert cli("export", index, "-o", export).status == 0
+    assert find_leaks(export) == []
