@@ -66,3 +66,6 @@ CREATE TABLE class_entries (hash UBIGINT, label_id INTEGER, samples UINTEGER, su
 
 -- Each pair of references once, by position.
 CREATE TABLE reference_pairs (one INTEGER, other INTEGER, jaccard FLOAT);
+
+-- Those of them that look like one sample given twice.
+CREATE TABLE duplicate_pairs (one INTEGER, other INTEGER, jaccard FLOAT);

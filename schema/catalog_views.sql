@@ -52,4 +52,7 @@ FROM samples
 WHERE likeliest_label <> label AND likeliest_probability >= 0.7
     AND label IN (SELECT label FROM labels WHERE labels.samples > 1)
 UNION ALL
-SELECT sample, label, 'duplicated', other_sample, jaccard FROM reference_similarity WHERE jaccard >= 0.98;
+SELECT one.sample, one.label, 'duplicated', other.sample, jaccard
+FROM duplicate_pairs AS pair
+JOIN samples AS one ON one.position = pair.one
+JOIN samples AS other ON other.position = pair.other;

@@ -15,3 +15,4 @@ INSERT INTO labels FROM original.labels;
 INSERT INTO features FROM original.features;
 INSERT INTO class_entries FROM original.class_entries;
 INSERT INTO reference_pairs FROM original.reference_pairs;
+INSERT INTO duplicate_pairs FROM original.duplicate_pairs;

@@ -86,6 +86,15 @@ class EncodedTable(Sequence["TableRow"]):
             self.hashes, self.feature_names, self.counts[rows], self.is_relative[rows], provenances
         )
 
+    def count_samples_by_group(self, groups: Ints) -> csr_array:
+        """Return (n_groups, n_features): how many samples have each feature. `groups` is (n_samples,)."""
+        counts = self.counts
+        presence = make_csr(np.ones(counts.nnz, np.uint32), counts.indices, counts.indptr, counts.shape[1])
+        members = make_csr(
+            np.ones(len(self), np.uint32), groups, np.arange(len(self) + 1), int(groups.max()) + 1
+        )
+        return (members.T @ presence).tocsr().sorted_indices()
+
     @staticmethod
     def from_samples(samples: Sequence[Encoded]) -> EncodedTable:
         """Stack `samples`, all of the kind `table`. Rows of one `EncodedTable` are taken in bulk."""

@@ -24,7 +24,7 @@ from geoindex.store.files import (
     sync_path,
 )
 
-FORMAT = 2
+FORMAT = 3
 CATALOG = "catalog.duckdb"
 _MARKER = "GEOINDEX"
 _BUILD_ID = re.compile(r"\d{6}-[0-9a-f]{8}")

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geoindex.encode.sample import Sketch
+from geoindex.encode.sample import MAX_HASH, Sketch
+from geoindex.encode.tables import EncodedTable
 from geoindex.methods.interface import Arrays
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
-from geoindex.runtime.arrays import Floats, Hashes, Ints
+from geoindex.runtime.arrays import Floats, Hashes, Ints, Ints32
 from geoindex.runtime.disk_arrays import make_readonly_view
 from geoindex.runtime.jit import inlined, kernel
 from geoindex.runtime.threads import map_ordered
@@ -41,6 +42,24 @@ class PackedSketches(NamedTuple):
         return cls(*map(make_readonly_view, (hashes, offsets[:-1], offsets[1:], max_hashes)))
 
     @classmethod
+    def from_table(cls, table: EncodedTable, groups: Ints | None = None) -> PackedSketches:
+        """Return the sketch of each sample of `table`, or with `groups`, of the union of each group."""
+        matrix = table.counts if groups is None else table.count_samples_by_group(groups)
+        offsets = matrix.indptr.astype(np.int64)
+        max_hashes = np.full(matrix.shape[0], MAX_HASH, np.uint64)
+        columns = table.hashes[matrix.indices], offsets[:-1], offsets[1:], max_hashes
+        return cls(*map(make_readonly_view, columns))
+
+    def truncate(self, size: int) -> PackedSketches:
+        """Return a contiguous copy of the `size` smallest hashes of each sketch."""
+        sizes = np.minimum(self.ends - self.starts, size)
+        ends = np.cumsum(sizes)
+        hashes = self.hashes[np.repeat(self.starts - (ends - sizes), sizes) + np.arange(sizes.sum())]
+        max_hashes, is_cut = self.max_hashes.copy(), sizes < self.ends - self.starts
+        max_hashes[is_cut] = hashes[ends[is_cut] - 1]
+        return PackedSketches(*map(make_readonly_view, (hashes, ends - sizes, ends, max_hashes)))
+
+    @classmethod
     def from_arrays(cls, arrays: Arrays, prefix: str) -> PackedSketches:
         return cls(**{field: arrays[name.format(prefix)] for field, name in _DATASETS.items()})
 
@@ -52,7 +71,7 @@ class PackedSketches(NamedTuple):
             self.hashes[self.starts[index] : self.ends[index]], int(self.max_hashes[index])
         )
 
-    def select(self, indices: Ints | slice) -> PackedSketches:
+    def select(self, indices: Ints | Ints32 | slice) -> PackedSketches:
         """Return some of the sketches, without copying their hashes."""
         columns = self.starts, self.ends, self.max_hashes
         return PackedSketches(self.hashes, *(make_readonly_view(column[indices]) for column in columns))
@@ -112,6 +131,8 @@ def pack_sketches(
     references: References, size: int, previous: PreviousBuild | None = None, stem: str = ""
 ) -> PackedSketches:
     """Return the `size` smallest hashes of each reference, from the file `stem` of `previous` if there."""
+    if isinstance(references.samples, EncodedTable):
+        return PackedSketches.from_table(references.samples).truncate(size)
     old_arrays = previous and previous.read_arrays(stem)
     old_sketches = PackedSketches.from_arrays(old_arrays, REFERENCE_PREFIX) if old_arrays else None
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from geoindex.encode.counting import count_in_place
 from geoindex.encode.sample import MAX_HASH, Sketch
+from geoindex.encode.tables import EncodedTable
 from geoindex.methods.interface import (
     CatalogRows,
     DowndatableMethod,
@@ -73,6 +74,13 @@ class Sketches(DowndatableMethod):
     def refit(self, references: References, previous: PreviousBuild | None) -> ModelArrays:
         """A label that has only gained references since `previous` is pooled from its previous sketch."""
         size, labels = references.settings.sketch_size, references.labels
+        if isinstance(references.samples, EncodedTable):
+            return {
+                **PackedSketches.from_table(references.samples, labels)
+                .truncate(size)
+                .to_arrays(_LABEL_PREFIX),
+                **pack_sketches(references, REFERENCE_SKETCH_SIZE).to_arrays(REFERENCE_PREFIX),
+            }
         old_pools: list[list[Sketch]] = [[] for _ in range(references.label_count)]
         is_pooled = np.zeros(len(labels), bool)
         if previous and (old_arrays := previous.read_arrays(self.name)):
@@ -99,7 +107,7 @@ class Sketches(DowndatableMethod):
     ) -> Iterator[CatalogRows]:
         model = Model.from_fit(arrays, references.settings)
         sketches = PackedSketches.from_arrays(model.arrays, REFERENCE_PREFIX)
-        yield compute_reference_pairs(sketches, previous, references.resources.threads)
+        yield from compute_reference_pairs(references, sketches, previous)
 
     def downdate(
         self, references: References, model: Model, holdout_mask: Bools, grid: Sequence[Options]
