@@ -25,8 +25,11 @@ from geoindex.store.layout import IndexDirectory
 from geoindex.store.sql import open_sql_session
 
 if TYPE_CHECKING:
+    import pandas
+
     from geoindex.evaluation.metrics import Evaluation
     from geoindex.results import Answers
+    from geoindex.samples.sample import Axis
     from geoindex.samples.sheets import SheetSource
     from geoindex.store.build import Build, BuildCache
     from geoindex.store.samples import StoredSample
@@ -46,6 +49,12 @@ def _to_paths(paths: Reads) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
 
 
+def _orient_sheet(sheet: SheetSource | None, samples_in: Axis | None) -> Any:
+    from geoindex.samples.sheets import orient_sheet
+
+    return orient_sheet(sheet, samples_in)
+
+
 def _to_names(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
@@ -56,11 +65,29 @@ def make_sheet(
     relative_to: AnyPath | None = None,
     metadata: SheetSource | None = None,
     label_column: str | None = None,
+    *,
+    id_column: str | None = None,
+    samples_in: Axis | None = None,
 ) -> Table:
-    """Draft a sample sheet for `folder`, a directory or an abundance table, joined with `metadata`."""
+    """Draft a sample sheet, with a row for each lane of each sample.
+
+    Args:
+        folder: A directory of reads, sketches or profiles, or an abundance table.
+        label_regex: Its first group, in a sample's name or path, is the label.
+        relative_to: The directory that paths are relative to. By default they are absolute.
+        metadata: A table to join by sample name.
+        label_column: The column of `metadata` that holds the labels.
+        id_column: The column of `metadata` that holds the sample names.
+        samples_in: "rows" or "columns", for an abundance table that does not declare it.
+
+    Raises:
+        GeoindexError: `folder` holds no sample, or the orientation or the join is ambiguous.
+    """
     from geoindex.workflows import make_sheet as workflow
 
-    return workflow.make_sheet(folder, label_regex, relative_to, metadata, label_column)
+    return workflow.make_sheet(
+        folder, label_regex, relative_to, metadata, label_column, id_column, samples_in
+    )
 
 
 def check_reads(
@@ -75,7 +102,7 @@ def check_reads(
     from geoindex.workflows.jobs import run_jobs
     from geoindex.workflows.sample_selection import SampleSelection
 
-    selection = SampleSelection(_to_paths(reads), sheet)
+    selection = SampleSelection.from_arguments(reads, sheet)
     counts, failures = run_jobs(
         lambda sample, job_resources: vars(count_reads(sample, salvage, job_resources.threads)),
         selection.read_samples(),
@@ -128,6 +155,7 @@ class Index:
         *,
         settings: Settings | None = None,
         exclude: Reads = (),
+        samples_in: Axis | None = None,
         label_column: str | None = None,
         group_by: str | None = None,
         hierarchy: str | Iterable[str] = (),
@@ -145,29 +173,31 @@ class Index:
         config = IndexConfig(
             settings, _to_paths(exclude), label_column, group_by, _to_names(hierarchy), force, drop_filters
         )
-        index._make_writer(salvage, skip_bad, discard_stored).build(sheet, config)
+        index._make_writer(salvage, skip_bad, discard_stored).build(_orient_sheet(sheet, samples_in), config)
         return index
 
     def add(
         self,
         sheet: SheetSource,
         *,
+        samples_in: Axis | None = None,
         salvage: bool = False,
         skip_bad: bool = False,
         discard_stored: bool = False,
     ) -> None:
         """Add the new samples of `sheet`, and update the labels and metadata of those that the index has."""
-        self._make_writer(salvage, skip_bad, discard_stored).add(sheet)
+        self._make_writer(salvage, skip_bad, discard_stored).add(_orient_sheet(sheet, samples_in))
 
     def remove(self, samples: str | Iterable[str]) -> None:
         self._make_writer().remove(_to_names(samples))
 
     def query(
         self,
-        reads: Reads = (),
+        reads: Reads | pandas.DataFrame = (),
         *,
         sheet: SheetSource | None = None,
         name: str | None = None,
+        samples_in: Axis | None = None,
         method: str = "combined",
         options: Options | None = None,
         evidence: AnyPath | None = None,
@@ -187,7 +217,7 @@ class Index:
         parameters = QueryParameters(method, options or Options(), evidence_path, salvage, skip_bad)
         # Other hosts cannot read a build in this one's temporary directory.
         resources = replace(self.resources, scheduler=None) if builds.layout.build_root else self.resources
-        selection = SampleSelection(_to_paths(reads), sheet, name)
+        selection = SampleSelection.from_arguments(reads, sheet, name, samples_in)
         return query_samples(builds, selection, parameters, resources, self.results)
 
     def evaluate(
@@ -198,6 +228,7 @@ class Index:
         folds: int | None = None,
         group_by: str | None = None,
         test: SheetSource | None = None,
+        samples_in: Axis | None = None,
         unknown: bool = False,
         label_column: str | None = None,
     ) -> Evaluation:
@@ -205,7 +236,7 @@ class Index:
         from geoindex.workflows.evaluate import EvaluationConfig, evaluate_methods
 
         grid = [options] if isinstance(options, Options) else list(options or [Options()])
-        config = EvaluationConfig(folds, group_by, test, unknown, label_column)
+        config = EvaluationConfig(folds, group_by, _orient_sheet(test, samples_in), unknown, label_column)
         return evaluate_methods(
             self._get_builds(), _to_names(methods), grid, config, self.resources, self.results
         )
@@ -214,6 +245,7 @@ class Index:
         self,
         sheet: SheetSource | None = None,
         *,
+        samples_in: Axis | None = None,
         by: str = "sketch",
         options: Options | None = None,
         normalise: bool = False,
@@ -223,7 +255,7 @@ class Index:
         from geoindex.workflows.compare import ComparisonConfig, compare_samples
 
         config = ComparisonConfig(by, options or Options(), normalise, groups)
-        return compare_samples(self._get_builds(), sheet, config, self.resources)
+        return compare_samples(self._get_builds(), _orient_sheet(sheet, samples_in), config, self.resources)
 
     def encode(
         self,
@@ -231,6 +263,7 @@ class Index:
         output: AnyPath,
         *,
         name: str | None = None,
+        samples_in: Axis | None = None,
         scaled: int | None = None,
         control: bool = False,
         salvage: bool = False,
@@ -241,7 +274,10 @@ class Index:
 
         parameters = EncodeParameters(Path(output), scaled, control, salvage)
         encode_to_file(
-            self._get_builds(), SampleSelection(_to_paths(reads), None, name), parameters, self.resources
+            self._get_builds(),
+            SampleSelection.from_arguments(reads, None, name, samples_in),
+            parameters,
+            self.resources,
         )
 
     def export(self, output: AnyPath, *, keep_metadata: str | Iterable[str] = ()) -> Index:

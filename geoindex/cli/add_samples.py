@@ -11,6 +11,7 @@ from geoindex.cli.arguments import (
     add_format,
     add_index,
     add_resources,
+    add_samples_in,
     add_tolerance,
     open_index,
 )
@@ -21,6 +22,7 @@ from geoindex.runtime.table import Table
 def configure(parser: ArgumentParser) -> None:
     add_index(parser)
     parser.add_argument("sheet", type=Path, metavar="SHEET")
+    add_samples_in(parser)
     add_discard_stored(parser)
     add_tolerance(parser)
     add_format(parser)
@@ -29,5 +31,11 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Table:
     index = open_index(args)
-    index.add(args.sheet, salvage=args.salvage, skip_bad=args.skip_bad, discard_stored=args.discard_stored)
+    index.add(
+        args.sheet,
+        samples_in=args.samples_in,
+        salvage=args.salvage,
+        skip_bad=args.skip_bad,
+        discard_stored=args.discard_stored,
+    )
     return index.info()

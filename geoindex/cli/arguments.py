@@ -44,6 +44,11 @@ def add_samples(parser: ArgumentParser, sheet: bool = True) -> None:
         parser.add_argument("--sheet", type=Path, help="a sheet of samples, in place of READS")
 
 
+def add_samples_in(parser: ArgumentParser) -> None:
+    help_text = "where an abundance table has its samples (default: what the table declares)"
+    parser.add_argument("--samples-in", choices=("rows", "columns"), help=help_text)
+
+
 def add_format(parser: ArgumentParser, default: str = "table") -> None:
     parser.add_argument(
         "--format", choices=("table", "tsv", "json"), default=default, help=f"default: {default}"

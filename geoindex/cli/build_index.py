@@ -76,6 +76,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--drop-filters", action="store_true", help=help_text)
     arguments.add_discard_stored(parser)
     arguments.add_tolerance(parser)
+    arguments.add_samples_in(parser)
     arguments.add_format(parser)
     arguments.add_resources(parser, memory=True, cluster=True)
     group = parser.add_argument_group(
@@ -103,6 +104,7 @@ def run(args: Namespace) -> Table:
     return geoindex.Index.build(
         args.index,
         args.sheet,
+        samples_in=args.samples_in,
         settings=Settings(**values) if values else None,
         exclude=args.exclude,
         label_column=args.label_column,

@@ -30,6 +30,7 @@ def configure(parser: ArgumentParser) -> None:
         "--normalise", action="store_true", help="scale each row to its most similar other sample"
     )
     parser.add_argument("--groups", type=int, metavar="N", help="the number of groups, if you know it")
+    arguments.add_samples_in(parser)
     arguments.add_format(parser)
     arguments.add_options(parser, ("hashes", "level", "min_match", "confidence", "unknown_prior"))
     arguments.add_resources(parser, memory=True)
@@ -39,7 +40,12 @@ def run(args: Namespace) -> Comparison:
     (options,) = arguments.parse_option_grid(args, METHODS)
     index = arguments.open_index(args)
     return index.compare(
-        args.sheet, by=args.by, options=options, normalise=args.normalise, groups=args.groups
+        args.sheet,
+        samples_in=args.samples_in,
+        by=args.by,
+        options=options,
+        normalise=args.normalise,
+        groups=args.groups,
     )
 
 

@@ -43,6 +43,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--unknown", action="store_true", help=help_text)
     help_text = "evaluate as if the index had been built with this column as its labels"
     parser.add_argument("--label-column", metavar="COLUMN", help=help_text)
+    arguments.add_samples_in(parser)
     arguments.add_format(parser)
     arguments.add_options(parser, sweep=True)
     arguments.add_resources(parser, memory=True)
@@ -57,6 +58,7 @@ def run(args: Namespace) -> Evaluation:
         folds=args.folds,
         group_by=args.group_by,
         test=args.test,
+        samples_in=args.samples_in,
         unknown=args.unknown,
         label_column=args.label_column,
     )

@@ -25,6 +25,7 @@ def configure(parser: ArgumentParser) -> None:
     help_text = "write the reads that most support the top label"
     parser.add_argument("--evidence", type=Path, metavar="FILE.fasta", help=help_text)
     arguments.add_tolerance(parser)
+    arguments.add_samples_in(parser)
     arguments.add_format(parser)
     arguments.add_options(parser)
     arguments.add_resources(parser, cluster=True)
@@ -37,6 +38,7 @@ def run(args: Namespace) -> Answers:
         args.reads,
         sheet=args.sheet,
         name=args.name,
+        samples_in=args.samples_in,
         method=args.method,
         options=options,
         evidence=args.evidence,

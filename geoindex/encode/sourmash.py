@@ -24,8 +24,7 @@ from geoindex.errors import GeoindexError
 from geoindex.reads.sources import Source
 from geoindex.reads.stream import DECOMPRESSION_ERRORS, open_bytes
 from geoindex.runtime.formatting import format_truncated_list
-from geoindex.samples.file_cache import FileCache
-from geoindex.samples.file_kinds import detect_file_kind, list_signature_members
+from geoindex.samples.file_kinds import cache_by_file_state, detect_file_kind, list_signature_members
 from geoindex.samples.sample import Sample
 from geoindex.samples.suffixes import ZIP_SUFFIX
 from geoindex.settings import Settings
@@ -116,14 +115,14 @@ def _count_bytes(minhashes_by_name: dict[str, list[_MinHash]]) -> int:
     return sum(sketch.hashes.nbytes + sketch.counts.nbytes for sketch in sketches)
 
 
-_CACHE = FileCache(_parse_signature_file, _count_bytes)
+_load_signature_file = cache_by_file_state(_parse_signature_file, _count_bytes)
 
 
 def _select_sketch(sample: Sample, k: int) -> Sketch:
     """Select by name before k, so that a sample never gets a sketch that has another's name."""
     (path,) = sample.paths
-    minhashes_by_name = _CACHE.load_file(path)
-    if len(minhashes_by_name) <= 1 and not sample.peer_names:
+    minhashes_by_name = _load_signature_file(path)
+    if len(minhashes_by_name) <= 1 and not sample.shares_file:
         minhashes = next(iter(minhashes_by_name.values()), [])
     elif sample.name in minhashes_by_name:
         minhashes = minhashes_by_name[sample.name]
@@ -162,7 +161,7 @@ def _count_k_values(paths: Iterable[Path]) -> Counter[int]:
     for path in dict.fromkeys(paths):
         if detect_file_kind(path) == "sketch" and path.is_file():
             with suppress(GeoindexError):  # reported when the sample is read
-                for minhashes in _CACHE.load_file(path).values():
+                for minhashes in _load_signature_file(path).values():
                     counts.update({minhash.k for minhash in minhashes if minhash.molecule == "dna"})
     return counts
 

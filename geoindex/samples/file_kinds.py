@@ -1,12 +1,15 @@
 """Classify an input file as reads, a sourmash sketch, an encoded sample or an abundance table."""
 
 import re
+import threading
 import zipfile
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import lru_cache
+from functools import wraps
 from pathlib import Path
 from typing import Literal
+
+from cachetools import LRUCache, cached
 
 from geoindex.errors import GeoindexError
 from geoindex.samples.suffixes import (
@@ -19,13 +22,18 @@ from geoindex.samples.suffixes import (
 
 type FileKind = Literal["reads", "sketch", "encoded", "table"]
 
+MAX_CACHE_BYTES = 512 << 20
+FRAME_PATH = Path("<data frame>")
+"""Stands for the file of a table that is in memory."""
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 ZIP_MAGIC = b"PK\x03\x04"
+WORKBOOK_MAGIC = (ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
 _BIOM_ATTRIBUTE = b"format-url"
 _HEAD_BYTES = 1 << 14
+_MIN_ENTRY_BYTES = 1 << 16
 _READS_START = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*[@><]")
 """FASTQ, FASTA or an HTML error page: the read parser handles or describes these."""
-_DELIMITED_NUMBER = re.compile(rb'[\t,;] *"?\d')
+_DELIMITED_NUMBER = re.compile(rb'\t|[,;] ?"?\d|" \d|( \d[\d.]{0,20}){2}[ \r\n]')
 
 
 def get_file_state(path: Path) -> Hashable:
@@ -37,6 +45,35 @@ def get_file_state(path: Path) -> Hashable:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def cache_by_file_state[Content](
+    parse_file: Callable[[Path], Content], count_bytes: Callable[[Content], int] = lambda content: 0
+) -> Callable[[Path], Content]:
+    """Wrap `parse_file` to run once for each state of a file, also across threads. Errors are cached too."""
+
+    def get_entry_size(entry: Content | GeoindexError) -> int:
+        byte_count = 0 if isinstance(entry, GeoindexError) else count_bytes(entry)
+        return min(max(byte_count, _MIN_ENTRY_BYTES), MAX_CACHE_BYTES)  # the latest file is kept at any size
+
+    @cached(
+        LRUCache(MAX_CACHE_BYTES, get_entry_size),
+        lambda path: (path, get_file_state(path)),
+        condition=threading.Condition(),
+    )
+    def load_entry(path: Path) -> Content | GeoindexError:
+        try:
+            return parse_file(path)
+        except GeoindexError as error:
+            return GeoindexError(str(error))  # without the traceback, which references the parser's buffers
+
+    @wraps(parse_file)
+    def load_file(path: Path) -> Content:
+        if isinstance(entry := load_entry(path), GeoindexError):
+            raise GeoindexError(str(entry))
+        return entry
+
+    return load_file
+
+
 def detect_file_kind(path: Path) -> FileKind:
     """Use the suffix where it is decisive, and otherwise the first bytes. A stream is never opened."""
     name = path.name.lower()
@@ -44,16 +81,15 @@ def detect_file_kind(path: Path) -> FileKind:
         return "reads"
     if name.endswith(SOURMASH_SUFFIXES):
         return "sketch"
+    if TABLE_SUFFIX.search(name) or path == FRAME_PATH:
+        return "table"
     if path.is_file() and str(path) != "-":
-        return _detect_content_kind(path, get_file_state(path))
-    if name.endswith(ENCODED_SUFFIX):
-        return "encoded"
-    return "table" if TABLE_SUFFIX.search(name) else "reads"
+        return _detect_content_kind(path)
+    return "encoded" if name.endswith(ENCODED_SUFFIX) else "reads"
 
 
-@lru_cache(maxsize=4096)
-def _detect_content_kind(path: Path, file_state: Hashable) -> FileKind:
-    """`file_state` is only part of the cache key."""
+@cache_by_file_state
+def _detect_content_kind(path: Path) -> FileKind:
     from geoindex.reads.stream import DECOMPRESSION_ERRORS, open_bytes
 
     head = b""
@@ -64,12 +100,15 @@ def _detect_content_kind(path: Path, file_state: Hashable) -> FileKind:
         return "table" if head.startswith(HDF5_MAGIC) and _BIOM_ATTRIBUTE in head else "encoded"
     if _READS_START.match(head):
         return "reads"
-    if TABLE_SUFFIX.search(path.name) or head.lstrip().startswith((HDF5_MAGIC, b"{")):
+    if head.lstrip().startswith((HDF5_MAGIC, b"{")):
         return "table"
-    if head.startswith(ZIP_MAGIC):
-        return "table" if path.suffix.lower() == ".xlsx" else "reads"
+    if head.startswith(WORKBOOK_MAGIC):
+        return "table" if path.suffix.lower() in (".xlsx", ".xls", ".ods") else "reads"
     is_text = b"\0\0" not in head and b"\x01" not in head
-    has_columns = b"\t" in head or _DELIMITED_NUMBER.search(head.replace(b"\0", b""))
+    # The header of a wide table may fill `head`.
+    has_columns = (
+        _DELIMITED_NUMBER.search(head.replace(b"\0", b"")) or head.count(b",") + head.count(b'" "') > 99
+    )
     return "table" if is_text and has_columns else "reads"
 
 

@@ -1,13 +1,34 @@
 """A sample as the user describes it: a name, its files and its metadata."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from geoindex.reads.sources import Lane
 from geoindex.samples.file_kinds import FileKind, detect_file_kind
-from geoindex.samples.paths import get_file_identity
+
+if TYPE_CHECKING:
+    from geoindex.samples.tables.table import AbundanceTable
+
+type Axis = Literal["columns", "rows"]
+
+AXES: tuple[Axis, ...] = ("rows", "columns")
+
+
+@dataclass(frozen=True, eq=False)
+class TableOptions:
+    """How to read one abundance table. All the samples of the table share one instance."""
+
+    samples_in: Axis | None = None
+    sample_names: frozenset[str] = frozenset()
+    """Names that are expected on the sample axis."""
+    metadata_keys: frozenset[str] = frozenset()
+    """The normalized column names of the sheet or the metadata, which are never features."""
+    table: AbundanceTable | None = None
+    """Set if the table is in memory and has no file."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +42,9 @@ class Sample:
     longitude: float | None = None
     control: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict)
-    peer_names: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
-    """If several samples are taken from this sample's table or sourmash file, the names of all of them."""
+    shares_file: bool = field(default=False, compare=False, repr=False)
+    """True if other samples come from the same table or sourmash file, so that the name must match."""
+    table_options: TableOptions | None = field(default=None, compare=False, repr=False)
 
     @property
     def paths(self) -> list[Path]:
@@ -30,22 +52,9 @@ class Sample:
 
     @property
     def file_kind(self) -> FileKind:
-        return detect_file_kind(self.paths[0])
+        return "table" if self.table_options else detect_file_kind(self.paths[0])
 
     @property
     def has_reads(self) -> bool:
         """False for a sourmash sketch, an encoded sample or an abundance table."""
         return self.file_kind == "reads"
-
-
-def add_peer_names(samples: Sequence[Sample]) -> list[Sample]:
-    """Return `samples` with `peer_names` set on those that share a file."""
-    identities = [get_file_identity(sample.paths[0]) if sample.lanes else None for sample in samples]
-    names_by_file = defaultdict(list)
-    for sample, identity in zip(samples, identities, strict=True):
-        names_by_file[identity].append(sample.name)
-    peer_names = {key: frozenset(names) for key, names in names_by_file.items() if key and len(names) > 1}
-    return [
-        replace(sample, peer_names=peer_names.get(identity, frozenset()))
-        for sample, identity in zip(samples, identities, strict=True)
-    ]

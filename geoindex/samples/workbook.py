@@ -1,26 +1,24 @@
-"""Read the worksheets of an Excel workbook as the text that their cells show."""
+"""Read the worksheets of a workbook as the text that their cells show."""
 
 import datetime
 import io
 import re
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from geoindex.errors import GeoindexError, warn
-from geoindex.samples.file_kinds import ZIP_MAGIC
+from geoindex.samples.text import Grid
 
-WORKBOOK_MAGIC = (ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
+MAX_WORKBOOK_BYTES = 1 << 30
+"""The limit on the decompressed size of a workbook."""
 
 _LITERAL = r'(?:"[^"]*"|\\.|[-/ ])*'
 _PADDING_FORMAT = re.compile(
     rf"(?P<prefix>{_LITERAL})(?P<integer>0+)(?:\.(?P<decimals>0+))?(?P<suffix>{_LITERAL})"
 )
-
-type Grid = Sequence[Sequence[str]]
-type _CellRange = tuple[tuple[int, int], tuple[int, int]]
 
 
 def format_cell(value: object) -> str:
@@ -31,14 +29,61 @@ def format_cell(value: object) -> str:
         return repr(float(value)).removesuffix(".0")
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return str(value)
+    return "" if value is None else str(value)
 
 
-def _apply_number_format(value: float, number_format: str) -> str:
-    """Pad `value` as formats such as `000`, `0.00` and `"S"00` do. Digits are never rounded away."""
-    text = format_cell(value)
-    match = _PADDING_FORMAT.fullmatch(re.sub(r"_.", "", number_format.split(";")[0]).strip())
-    if match is None or value < 0 or "e" in text:
+def read_worksheets(path: Path, data: bytes) -> dict[str, Grid]:
+    """Return the visible worksheets of the workbook `data` by name, with merged ranges filled."""
+    try:
+        members = zipfile.ZipFile(io.BytesIO(data)).infolist() if data.startswith(b"PK") else []
+        if sum(member.file_size for member in members) > MAX_WORKBOOK_BYTES:
+            raise GeoindexError(f"{path} expands to over {MAX_WORKBOOK_BYTES >> 30} GiB. Save it as text.")
+        is_xlsx = any(member.filename == "xl/workbook.xml" for member in members)
+        return dict(_read_xlsx(data) if is_xlsx else _read_other_workbook(path, data))
+    except (OSError, zipfile.BadZipFile, LookupError, SyntaxError, TypeError, ValueError) as error:
+        raise GeoindexError(f"{path} is not a workbook that can be read ({error}).") from error
+
+
+def _read_xlsx(data: bytes) -> Iterator[tuple[str, Grid]]:
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):  # about extensions that openpyxl does not keep
+        workbook = openpyxl.load_workbook(io.BytesIO(data), data_only=True)
+    for worksheet in workbook.worksheets:
+        if worksheet.sheet_state == "visible":
+            grid = [[_apply_number_format(cell) for cell in row] for row in worksheet.iter_rows()]
+            for left, top, right, bottom in (cells.bounds for cells in worksheet.merged_cells.ranges):
+                _fill_range(grid, top - 1, left - 1, bottom - 1, right - 1)
+            yield worksheet.title, grid
+
+
+def _read_other_workbook(path: Path, data: bytes) -> Iterator[tuple[str, Grid]]:
+    """Read .xls, .xlsb or .ods, which openpyxl does not support."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        for metadata in workbook.sheets_metadata:
+            if metadata.typ == SheetTypeEnum.WorkSheet and metadata.visible == SheetVisibleEnum.Visible:
+                # Of these formats, calamine has the merged ranges of .xls only, which is no zip archive.
+                is_xls = not data.startswith(b"PK")
+                worksheet = workbook.get_sheet_by_name(metadata.name, load_merged_cells=is_xls)
+                grid = [list(map(format_cell, row)) for row in worksheet.to_python(skip_empty_area=False)]
+                for start, end in worksheet.merged_cell_ranges if is_xls else ():
+                    _fill_range(grid, *start, *end)
+                yield metadata.name, grid
+    except CalamineError as error:
+        raise ValueError(error) from error
+    warn(f"{path} is not an .xlsx: a number shown as 007 is taken as 7, and merged cells may be blank.")
+
+
+def _apply_number_format(cell: Any) -> str:
+    """Pad a number as formats such as `000`, `0.00` and `"S"00` do. Digits are never rounded away."""
+    text = format_cell(cell.value)
+    if type(cell.value) not in (int, float) or cell.value < 0 or "e" in text:
+        return text
+    match = _PADDING_FORMAT.fullmatch(re.sub(r"_.", "", cell.number_format.split(";")[0]).strip())
+    if match is None:
         return text
     integer, _, decimals = text.partition(".")
     decimals = decimals.ljust(len(match["decimals"] or ""), "0")
@@ -47,60 +92,8 @@ def _apply_number_format(value: float, number_format: str) -> str:
     return f"{prefix}{integer.zfill(len(match['integer']))}{'.' * bool(decimals)}{decimals}{suffix}"
 
 
-def read_worksheets(path: Path, data: bytes) -> dict[str, Grid]:
-    """Return the visible worksheets of the workbook `data` by name, with merged ranges filled."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-    grids: dict[str, Grid] = {}
-    try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        for metadata in workbook.sheets_metadata:
-            if metadata.typ == SheetTypeEnum.WorkSheet and metadata.visible == SheetVisibleEnum.Visible:
-                worksheet, merged_ranges = _load_worksheet(path, workbook, metadata.name)
-                values = worksheet.to_python(skip_empty_area=False)
-                grid = [[format_cell(value) for value in row] for row in values]
-                if any(type(value) in (int, float) for row in values for value in row):
-                    _apply_number_formats(path, data, metadata.name, values, grid)
-                _fill_merged_ranges(merged_ranges, grid)
-                grids[metadata.name] = grid
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise GeoindexError(f"{path} is not a workbook that can be read ({error}).") from error
-    return grids
-
-
-def _apply_number_formats(
-    path: Path, data: bytes, worksheet_name: str, values: Sequence[Sequence[Any]], grid: list[list[str]]
-) -> None:
-    """Rewrite the numbers in `grid`. calamine ignores number formats, so openpyxl reads them."""
-    import openpyxl
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about extensions that openpyxl does not keep
-            workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            rows = workbook[worksheet_name].iter_rows(1, len(grid), 1, len(grid[0]))
-            for cells, row_values, row in zip(rows, values, grid, strict=False):
-                for index, (cell, value) in enumerate(zip(cells, row_values, strict=False)):
-                    if type(value) in (int, float):
-                        row[index] = _apply_number_format(value, cell.number_format or "")
-    except OSError, zipfile.BadZipFile, LookupError, TypeError, ValueError:
-        warn(f"{path}: number formats are read only from .xlsx, so a number shown as 007 is taken as 7.")
-
-
-def _load_worksheet(path: Path, workbook: Any, name: str) -> tuple[Any, Sequence[_CellRange]]:
-    """Return the worksheet `name` of a calamine `workbook`, and its merged ranges."""
-    from python_calamine import MergedCellsNotSupported
-
-    try:
-        worksheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
-    except MergedCellsNotSupported:
-        warn(f"{path}: merged cells are read only from Excel files; here, only their first cell has a value.")
-        return workbook.get_sheet_by_name(name, load_merged_cells=False), []
-    return worksheet, worksheet.merged_cell_ranges
-
-
-def _fill_merged_ranges(ranges: Sequence[_CellRange], grid: list[list[str]]) -> None:
-    for (top, left), (bottom, right) in ranges:
-        text = "".join(cell for row in grid[top : top + 1] for cell in row[left : left + 1])
-        if not (top == bottom and text.startswith("#")):  # a comment stays in one cell
-            for row in grid[top : bottom + 1]:
-                row[left : right + 1] = [text] * len(row[left : right + 1])
+def _fill_range(grid: list[list[str]], top: int, left: int, bottom: int, right: int) -> None:
+    text = "".join(cell for row in grid[top : top + 1] for cell in row[left : left + 1])
+    if not (top == bottom and text.startswith("#")):  # a comment stays in one cell
+        for row in grid[top : bottom + 1]:
+            row[left : right + 1] = [text] * len(row[left : right + 1])

@@ -108,7 +108,7 @@ def load_or_encode_sample(
     if sample.has_reads:
         return encode_sample(sample, context, consumers, depth)
     (path,) = sample.paths
-    if not is_regular_file(path):
+    if not is_regular_file(path) and not (sample.table_options and sample.table_options.table):
         raise GeoindexError(f"{path} is missing, or is not a regular file.")
     if sample.file_kind == "table":
         return encode_table_sample(sample)

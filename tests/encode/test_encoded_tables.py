@@ -23,7 +23,7 @@ def samples(tmp_path):
         rows += [[name, *(str(column.get(name, 0)) for column in columns.values())] for name in "vwxyz"]
         (path := tmp_path / filename).write_text("".join("\t".join(row) + "\n" for row in rows))
         for name in columns:
-            samples[name] = Sample(name, ((path,),), control=name == "blank", peer_names=frozenset(columns))
+            samples[name] = Sample(name, ((path,),), control=name == "blank", shares_file=True)
     return samples
 
 

@@ -110,3 +110,49 @@ def test_unusable_metadata_is_rejected(tmp_path, write_files, text, message):
     write_files({"a.fq": "", "m.csv": text})
     with pytest.raises(GeoindexError, match=message):
         make_sheet(tmp_path, metadata=tmp_path / "m.csv")
+
+
+NUMBERED_COUNTS = "feature|1|2|3\nx|1|2|3\ny|4|5|7"
+
+
+@pytest.mark.parametrize("header", ["sample-id", "sample", "specimen"])
+def test_numeric_column_never_replaces_the_id_column(tmp_path, write_files, header):
+    write_files({"t.tsv": NUMBERED_COUNTS, "m.tsv": f"{header}|city|well\n1|Oslo|3\n2|Lima|1\nblank||2"})
+    with pytest.warns(GeoindexWarning) as caught:
+        sheet = make_sheet(tmp_path / "t.tsv", metadata=tmp_path / "m.tsv")
+    assert get_labels(sheet) == {"1": "Oslo", "2": "Lima"}
+    assert str(caught[0].message).endswith("without a row in the metadata: 3")
+
+
+def test_two_id_columns_that_disagree_need_id_column(tmp_path, write_files):
+    write_files({"t.tsv": NUMBERED_COUNTS, "m.tsv": "id|name|city\n1|3|Oslo\n2|1|Lima\n3|2|Pune"})
+    with pytest.raises(GeoindexError, match="Pass --id-column"):
+        make_sheet(tmp_path / "t.tsv", metadata=tmp_path / "m.tsv")
+    sheet = make_sheet(tmp_path / "t.tsv", metadata=tmp_path / "m.tsv", id_column="Name")
+    assert get_labels(sheet) == {"1": "Lima", "2": "Pune", "3": "Oslo"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [("swab|sink", "SourceSink"), ("missing|source", "Env is missing"), ("|source", "missing")],
+)
+def test_draft_omits_samples_that_cannot_be_references(tmp_path, write_files, cells, cause):
+    metadata = f"#SampleID|Env|SourceSink\n1|Oslo|source\n2|{cells}\n3|blank|"
+    write_files({"t.tsv": NUMBERED_COUNTS, "m.tsv": metadata})
+    with pytest.warns(GeoindexWarning, match=f"1 sample .*{cause}.*: 2$"):
+        sheet = make_sheet(tmp_path / "t.tsv", metadata=tmp_path / "m.tsv", label_column="Env")
+    samples = read_sheet(sheet, labelled=True)
+    assert [(sample.name, sample.control) for sample in samples] == [("1", False), ("3", True)]
+
+
+def test_unassigned_and_phix_reads_are_not_samples(tmp_path, write_files):
+    write_files({f"{name}_R{mate}.fq": "" for name in ("Oslo-1", "Unassigned", "PhiX") for mate in (1, 2)})
+    with pytest.warns(GeoindexWarning, match=r"(?s)PhiX_R1.*Unassigned_R1"):
+        assert [row["sample"] for row in make_sheet(tmp_path)] == ["Oslo-1"]
+
+
+def test_table_may_be_its_own_metadata(tmp_path, write_files):
+    write_files({"t.tsv": "sample|city|age|Vibrio|Bacillus\na|Oslo|30|1|2\nb|Lima|40|3|4"})
+    with pytest.warns(GeoindexWarning, match="not taken as features: 'city', 'age'"):
+        sheet = make_sheet(tmp_path / "t.tsv", metadata=tmp_path / "t.tsv")
+    assert sheet.columns == ["sample", "label", "reads1", "reads2", "city", "age"]

@@ -13,11 +13,13 @@ import pytest
 from geoindex.errors import GeoindexError, GeoindexWarning
 from geoindex.runtime.table import Table
 from geoindex.samples.sample import Sample
-from geoindex.samples.sheets import files as sheet_file
 from geoindex.samples.sheets import normalize_column_name, read_sheet
 from geoindex.samples.sheets.coordinates import parse_coordinate, parse_coordinate_pair
+from geoindex.samples.sheets.rows import MAX_BYTES
 
-pytestmark = pytest.mark.filterwarnings("error::geoindex.errors.GeoindexWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::geoindex.errors.GeoindexWarning", "ignore:.*is read as cp1252"
+)
 
 A, B, C, D = (Path(f"{letter}.fq") for letter in "abcd")
 
@@ -64,6 +66,12 @@ def test_encoding_delimiter_and_padding_do_not_change_samples(
 @pytest.mark.parametrize("label", ["Zürich", "Île-de-France", "Москва", "東京", "Ñuñoa ±5°", "Đà Nẵng", "É"])
 def test_utf8_is_not_taken_for_cp1252(read_text, label):
     assert read_text(f"sample,label,reads1\nx,{label},a.fq\n")[0].label == label
+    assert read_text(f"{label}\nsample,label,reads1\nx,{label},a.fq\n")[0].label == label
+
+
+def test_text_that_is_not_unicode_is_reported_with_a_decoded_name(read_text):
+    with pytest.warns(GeoindexWarning, match="is read as cp1252, which gives '£ódŸ'"):
+        read_text("sample,label,reads1\nx,Łódź,a.fq\n", "cp1250")
 
 
 @pytest.mark.parametrize(("label", "encoding"), [("€5", "utf-8"), ("±2°C", "cp1252")])
@@ -196,7 +204,7 @@ def test_invalid_sheets_are_rejected(read_text, text, message):
 
 def test_sheet_over_the_size_limit_is_rejected(tmp_path):
     with (tmp_path / "big").open("wb") as file:
-        file.truncate(sheet_file.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(GeoindexError, match="over 32 MiB"):
         read_sheet(tmp_path / "big", labelled=False)
 
@@ -209,7 +217,7 @@ def test_sheet_over_the_size_limit_is_rejected(tmp_path):
         ("sample,label,reads1,mate\nx,P,a.fq,b.fq", "the column mate names read files"),
         ("sample,label,reads1\nx,NA,a.fq", "'NA' may mean a missing value, but is taken as a label"),
         ("sample,label,fastq_1,long_reads\nx,P,a.fq,b.fq", "the column long_reads names read files"),
-        ("sample,label,reads1,role\nx,P,a.fq,blank", "only the role 'control'"),
+        ("sample,label,reads1,role\nx,P,a.fq,mock", "only the role 'control'"),
     ],
 )
 def test_suspicious_cells_give_warnings(read_text, text, message):
@@ -249,7 +257,9 @@ def test_known_samples_keep_values_of_absent_columns(read_text, tmp_path):
         read_text("sample,reads1\nx,gone.fq\nx,a.fq", known=known)
 
 
-@pytest.mark.parametrize("text", ["-23.5", "−23,5", "23.5 s", "S 23.5°", "23°30'S", "-2.35e1"])
+@pytest.mark.parametrize(
+    "text", ["-23.5", "−23,5", "23.5 s", "S 23.5°", "23°30'S", "-2.35e1", "23 30 0 S", "-23:30"]
+)
 def test_coordinate_spellings(text):
     assert parse_coordinate(text, "latitude") == -23.5
 
@@ -335,6 +345,68 @@ def test_data_frames_and_tables_equal_the_file(read_text, tmp_path, monkeypatch)
         read_sheet(frame.assign(label=["P", None]), labelled=True)
     with pytest.raises(GeoindexError, match="no sample column"):
         read_sheet(frame.drop(columns="sample"), labelled=True)
+
+
+@pytest.mark.parametrize(
+    ("cells", "cleared_names", "message"),
+    [
+        (["0,0", "0.0,-0", "0,9"], "ab", "0, 0 is a placeholder"),
+        (["-23.5,-46.6", "23.6,-46.6", "-23.4,-46.7"], "b", "mirror each other"),
+        (["59.9,10.7", "59.9,10.7", "10.7,59.9"], "c", "mirror each other"),
+        (["40.7,-74", "40.7,74"], "ab", "mirror each other"),
+    ],
+)
+def test_placeholder_and_mirrored_coordinates_are_left_out(read_text, cells, cleared_names, message):
+    rows = [f"{name},P,{name}.fq,{cell}" for name, cell in zip("abc", cells, strict=False)]
+    with pytest.warns(GeoindexWarning, match=message):
+        samples = read_text("\n".join(["sample,label,reads1,lat,lon", *rows]))
+    assert "".join(sample.name for sample in samples if sample.latitude is None) == cleared_names
+
+
+def test_label_may_span_the_prime_meridian(read_text):
+    samples = read_text("sample,label,reads1,lat,lon\na,London,a.fq,51.5,-0.1\nb,London,b.fq,51.5,0.1")
+    assert [sample.longitude for sample in samples] == [-0.1, 0.1]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "is_control"),
+    [
+        ("role", "Blank", True),
+        ("sample_type", "control blank", True),
+        ("Sample_or_Control", "Control Sample", True),
+        ("is.neg", "TRUE", True),
+        ("sample_type", "control", False),
+        ("note", "blank", False),
+    ],
+)
+def test_marked_blanks_are_controls(read_text, column, cell, is_control):
+    (sample,) = read_text(f"sample,label,reads1,{column}\nx,P,a.fq,{cell}")
+    assert (sample.control, sample.label) == (is_control, None if is_control else "P")
+
+
+def test_sinks_are_queries_but_not_references(read_text):
+    text = "sample,label,reads1,SourceSink,surface\nx,P,a.fq,source,sink\ny,swab,b.fq,sink,"
+    with pytest.warns(GeoindexWarning, match="1 row marked as sink"):
+        assert [sample.name for sample in read_text(text)] == ["x"]
+    assert [sample.name for sample in read_text(text, labelled=False)] == ["x", "y"]
+
+
+def test_file_that_many_rows_name_is_inspected_once(read_text, tmp_path, monkeypatch):
+    (tmp_path / "t.tsv").touch()
+    paths, get_status = [], os.stat
+    monkeypatch.setattr(os, "stat", lambda path, **options: paths.append(path) or get_status(path, **options))
+    samples = read_text("sample,label,reads1,claim\n" + "".join(f"{i},P,t.tsv,Oslo\n" for i in range(100)))
+    assert {(sample.file_kind, sample.metadata["claim"]) for sample in samples} == {("table", "Oslo")}
+    assert len(paths) < 10
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("across", "not rows or columns"), ("columns", "'rows' in row 2")]
+)
+def test_invalid_samples_in_is_rejected(read_text, tmp_path, cell, message):
+    (tmp_path / "t.tsv").touch()
+    with pytest.raises(GeoindexError, match=message):
+        read_text(f"sample,label,reads1,samples_in\nx,P,t.tsv,rows\ny,P,t.tsv,{cell}")
 
 
 def test_import_loads_no_heavy_library():

@@ -9,7 +9,7 @@ from sourmash.save_load import SaveSignaturesToLocation
 from geoindex.encode import sourmash
 from geoindex.encode.sourmash import check_k, detect_k, read_signature
 from geoindex.errors import GeoindexError
-from geoindex.samples.sample import Sample, add_peer_names
+from geoindex.samples.sample import Sample
 from geoindex.settings import Settings
 
 
@@ -41,7 +41,7 @@ def test_sketch_is_selected_by_name_and_then_by_k(tmp_path, suffix):
 def test_only_sketch_serves_one_sample_of_any_name(tmp_path):
     path = write_signatures(tmp_path / "x.sig", ("a", 24, {1: 2}), ("a", 31, {3: 4}))
     assert read_counts(path, "other") == {1: 2}
-    _, other = add_peer_names([Sample(name, ((path,),)) for name in ("a", "other")])
+    other = Sample("other", ((path,),), shares_file=True)
     with pytest.raises(GeoindexError, match="no sketch with the sample's name"):
         read_signature(other, Settings())
 

@@ -34,4 +34,14 @@ def test_table_queries_are_called_and_mixtures_are_apportioned(tmp_path, seed):
     assert {source.label: source.fraction for source in mixed.sources} == pytest.approx(
         {"Lima": 0.5, "Oslo": 0, "Pune": 0.5, None: 0}, abs=0.1
     )
-    assert [answer.reason_code for answer in index.query(tmp_path / "queries.tsv")] == [None, "mixture"]
+    frame = pandas.DataFrame(queries, features)
+    answers = [
+        index.query(tmp_path / "queries.tsv"),
+        index.query(frame.T),
+        index.query(frame, samples_in="columns"),
+    ]
+    assert [answer.reason_code for answer in answers[0]] == [None, "mixture"]
+    file_rankings, *frame_rankings = (
+        [(answer.sample, answer.ranking) for answer in batch] for batch in answers
+    )
+    assert frame_rankings == [file_rankings] * 2

@@ -2,22 +2,27 @@ import bz2
 import gzip
 import json
 import lzma
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
 import openpyxl
+import pandas
 import pytest
 from biom import Table as BiomTable
+from hypothesis import given
+from hypothesis import strategies as st
 
-from geoindex.encode.tables import RELATIVE_TOTAL, describe_feature_mismatch, encode_table_sample
 from geoindex.errors import GeoindexError, GeoindexWarning
 from geoindex.samples.filenames.arguments import make_samples_from_paths
-from geoindex.samples.sample import Sample, add_peer_names
-from geoindex.samples.tables import delimited, formats, loading
+from geoindex.samples.sheets import read_sheet
+from geoindex.samples.tables import biom, formats, loading, matrix
 
-pytestmark = pytest.mark.filterwarnings("error::geoindex.errors.GeoindexWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::geoindex.errors.GeoindexWarning", "ignore:.*is read as cp1252"
+)
 
 EXPECTED = {"a": {"x": 5, "é y": 1200}, "007": {"x": 2, "z": 9}}
 PLAIN = "feature|a|007\nx|5|2\né y|1200|0\nz|0|9\n"
@@ -35,15 +40,32 @@ def write_file(tmp_path):
     return write_file
 
 
-def get_counts(sample):
-    encoded = encode_table_sample(sample)
-    return dict(zip(encoded.feature_names, encoded.sketch.counts.tolist(), strict=True))
+def get_counts(samples):
+    """Return each sample's nonzero values by feature name, or raise the first failure."""
+    groups, failures = loading.find_table_rows(samples)
+    if failures:
+        raise GeoindexError(next(iter(failures.values())))
+    return {
+        sample.name: {name: value for name, value in zip(table.feature_names, row, strict=True) if value}
+        for table, members, rows in groups
+        for sample, row in zip(members, table.values[rows].toarray(), strict=True)
+    }
 
 
-def read_counts(path, names=tuple(EXPECTED)):
-    samples = add_peer_names([Sample(name, ((path,),)) for name in names])
-    assert {sample.file_kind for sample in samples} == {"table"}
-    return {sample.name: get_counts(sample) for sample in samples}
+def read_counts(path, names=tuple(EXPECTED), **columns):
+    """Read the samples `names` through a sheet, which has the further `columns`."""
+    return get_counts(
+        read_sheet([{"sample": name, "reads1": path, **columns} for name in names], labelled=False)
+    )
+
+
+def read_all_counts(path, **options):
+    return get_counts(make_samples_from_paths([path], **options))
+
+
+def list_relative_samples(path):
+    ((table, samples, rows),), _ = loading.find_table_rows(make_samples_from_paths([path]))
+    return [sample.name for sample, row in zip(samples, rows, strict=True) if table.is_relative[row]]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +80,11 @@ def read_counts(path, names=tuple(EXPECTED)):
         '"","taxon","a","007"\n"1","x",5,2\n"2","é y",1200,0\n"3","z",0,9\n',
         "007|a|feature\n2|5|x\n0|1200|é\xa0y\n9|0|z\n11|1205|\n",
         "z|sample|x|é y\n9|007|2|0\n0|a|5|1200",
+        '"a" "007"\n"x" 5 2\n"é y" 1200 0\n"z" 0 9\n',
+        '"id","a","007"\n"x","5","2"\n"é y","1200","0"\n"z","0","9"\n',
+        "taxon|count|sample\nx|5|a\nx|2|007\né y|1200|a\nz|9|007",
+        ",OTU,Sample,Abundance,city,ph\n1,x,a,5,P,6.5\n2,x,007,2,Q,7\n3,é y,a,1200,P,6.5\n4,z,007,9,Q,7",
+        PLAIN + "-1|1|1\nUNINTEGRATED|1|1\nmOTUv4.0_unassigned|1|1\nNot assigned|1|1\n",
         "a|007\nx|5|2\né y|1200|0\nz|0|9\n",
         "# Constructed from biom file\n#OTU ID|a|007|taxonomy\n"
         "x|5.0|2.0|k__B; p__F\né y|1200.0|0.0|\nz|0.0|9.0|k__B",
@@ -69,7 +96,7 @@ def read_counts(path, names=tuple(EXPECTED)):
     ],
 )
 def test_text_layouts_give_the_same_counts(write_file, monkeypatch, text):
-    monkeypatch.setattr(delimited, "_CHUNK_CELLS", 7)
+    monkeypatch.setattr(matrix, "_CHUNK_CELLS", 7)
     assert read_counts(write_file(text)) == EXPECTED
 
 
@@ -136,7 +163,7 @@ def test_metaphlan_profiles_count_each_species_once(write_file):
         write_profile("headerless.txt", "", "{}|{}"),
     ]
     for path in paths:
-        assert read_counts(path, "a") == {"a": {"k__B|g__G|s__P": 750_000, "k__B|g__G|s__Q": 250_000}}, path
+        assert read_counts(path, "a") == {"a": {"k__B|g__G|s__P": 60, "k__B|g__G|s__Q": 20}}, path
     assert [sample.name for sample in make_samples_from_paths(paths[:2])] == ["v2", "v4"]
 
 
@@ -174,26 +201,36 @@ def test_kraken_and_bracken_reports_give_species_counts(write_file):
         }
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_fractions_and_percentages_are_equal_in_any_row_order(write_file, seed):
-    generator = np.random.default_rng(seed)
-    fractions = generator.multinomial(2**7 * 5**6, generator.dirichlet(np.ones(200))) / (2**7 * 5**6)
-    results = []
-    for scale, row_format in [(1, "f{};{}"), (100, "f{};{}"), (100, "f{};{}%")]:
-        rows = [row_format.format(index, value * scale) for index, value in enumerate(fractions.tolist())]
-        text = "\n".join(["feature;a", *generator.permutation(rows)])
-        for variant in (text, text.replace(".", ",")):
-            encoded = encode_table_sample(Sample("a", ((write_file(variant),),)))
-            assert encoded.is_relative
-            assert encoded.sketch.counts.sum() == pytest.approx(RELATIVE_TOTAL, abs=200)
-            results.append(encoded.provenance.content_digest)
-    assert len(set(results)) == 1
+@pytest.mark.parametrize("cells", ["0.75;0.25", "0,75;0,25", "0,75%;0,25 %", "7.5E-1;.25", '"0,75";"0,25"'])
+def test_number_spellings_give_the_same_values(write_file, cells):
+    assert read_counts(write_file(f"sample;x;y\na;{cells}"), "a") == {"a": {"x": 0.75, "y": 0.25}}
 
 
-def test_whole_percentages_equal_fractions(write_file):
-    assert read_counts(write_file("taxon|a\nx|75\ny|25"), "a") == read_counts(
-        write_file("taxon|a\nx|.75\ny|.25"), "a"
-    )
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("taxon|a|b|c\nx|5|2.5|99\ny|3|1|1", ["b"]),
+        ("taxon|a|b|c\nx|75.5|2.5|100\ny|24.5|97.5|0", ["a", "b", "c"]),
+        ("taxon|a\nx|75\ny|25", ["a"]),
+        ("taxon|a\nx|75%\ny|5%", ["a"]),
+        ("taxon|a\nx|1\ny|0", []),
+        ("100.0|100|100|S|562|Escherichia coli", []),
+    ],
+)
+def test_counts_or_proportions_is_decided_for_each_sample(write_file, text, expected):
+    assert list_relative_samples(write_file(text)) == expected
+
+
+@given(
+    cells=st.lists(st.sampled_from(["0", "0.0", "", "10", "7", "00"]), min_size=1),
+    zero=st.sampled_from(["0", "0.0", ""]),
+)
+def test_find_nonzero_cells_equals_splitting(cells, zero):
+    text = ",".join(["", *cells, ""]).encode()
+    found = zip(*matrix.find_nonzero_cells(np.frombuffer(text, np.uint8), b",", zero.encode()), strict=True)
+    assert [(ordinal, text[start:end].decode()) for ordinal, start, end in found] == [
+        (ordinal, cell) for ordinal, cell in enumerate(cells) if cell != zero
+    ]
 
 
 @pytest.mark.parametrize(
@@ -217,8 +254,13 @@ def test_invalid_cell_fails_only_its_sample(write_file, cell, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("feature|a|007\nx|0|1\nunclassified|4|1", "all zero"),
-        ("feature|a|007\na|1|2\n007|3|4", "ambiguous orientation: both its header and its first column"),
+        ("|a|007\na|1|2\n007|3|4", "ambiguous orientation: .* Pass --samples-in"),
+        ("taxlevel|rankID|taxon|daughterlevels|total|a\n0|0|Root|1|5|5", "mothur tax.summary"),
+        ("Sample_file|Genome_file|Adjusted_ANI\na.fq|g.fa|99.1", "sylph query"),
+        ("C|read1|562|150|562:116\nU|read2|0|150|0:116", "line 1 holds data"),
+        ("read1|562|1.2e-10\nread2|0|0", "line 1 holds data"),
+        ("|a|007|c\na|0|.2|.3\n007|.2|0|.4\nc|.3|.4|0", "matrix of distances"),
+        ("Var1|Var2|value\nx|a|1\nx|b|2\ny|a|3", "long format"),
         ("feature|b|c\nx|1|2\ny|3|4", "no sample of that name. It holds 2 samples: 'b', 'c'"),
         ("feature|a\nx|1\ny|3", "no sample of that name"),
         ("feature|a|a|007\nx|1|2|3\ny|3|4|5", "2 columns named 'a'"),
@@ -228,7 +270,7 @@ def test_invalid_cell_fails_only_its_sample(write_file, cell, message):
         ("sample|city\na|Oslo", "no numeric column"),
         ("", "is empty"),
         (gzip.compress(PLAIN.encode())[:-9], "truncated or corrupt"),
-        ("50.0|5|5|S|1|A\n50.0|-5|5|S|2|B", "line 2: expected a Kraken report"),
+        ("50.0|5|5|S|1|A\n50.0|5|5", "line 2: expected the 6 cells"),
     ],
 )
 def test_invalid_tables_are_rejected_with_the_cause(write_file, content, message):
@@ -237,9 +279,12 @@ def test_invalid_tables_are_rejected_with_the_cause(write_file, content, message
 
 
 def test_table_over_the_size_limit_is_rejected(write_file, monkeypatch):
+    monkeypatch.setattr(formats, "_HEAD_BYTES", 16)
     monkeypatch.setattr(formats, "MAX_TABLE_BYTES", 20)
-    with pytest.raises(GeoindexError, match="exceeds the limits"):
-        read_counts(write_file(PLAIN))
+    monkeypatch.setattr(biom, "MAX_BUFFERED_BYTES", 20)
+    for name, text in (("table.tsv", PLAIN), ("table.biom", "{" + " " * 100)):
+        with pytest.raises(GeoindexError, match="exceeds the limit"):
+            read_counts(write_file(gzip.compress(text.encode()), name))
 
 
 def test_metadata_columns_are_never_features(write_file):
@@ -262,10 +307,9 @@ def test_numeric_names_on_both_axes_follow_the_qiime_header(write_file):
 
 def test_table_on_the_command_line_gives_all_its_samples(write_file):
     path = write_file("|x|é y|z\na|5|1200|0\n007|2|0|9")
-    samples = make_samples_from_paths([path], None, lambda: ["x", "z"])
-    assert {sample.name: get_counts(sample) for sample in samples} == EXPECTED
-    (sample,) = make_samples_from_paths([path], "007")
-    assert get_counts(sample) == EXPECTED["007"]
+    assert read_all_counts(path, get_known_features=lambda: ["x", "z"]) == EXPECTED
+    assert read_all_counts(path, samples_in="rows") == EXPECTED
+    assert read_all_counts(path, name="007") == {"007": EXPECTED["007"]}
     with pytest.raises(GeoindexError, match="ambiguous orientation"):
         make_samples_from_paths([path])
 
@@ -284,9 +328,179 @@ def test_file_is_parsed_once_across_threads_until_it_changes(write_file, monkeyp
     assert read_counts(write_file(PLAIN + "w|0|1", "table.tsv"))["007"]["w"] == 1
 
 
-def test_feature_mismatch_is_described_only_if_few_features_are_known(write_file):
-    encoded = encode_table_sample(Sample("a", ((write_file(PLAIN),),)))
-    assert describe_feature_mismatch(encoded, np.array([True, False]), ["q"]) is None
-    message = describe_feature_mismatch(encoded, np.array([False, False]), ["q"])
-    assert "0 of the sample's 2 features" in message
-    assert "the sample has 'é y', and the index 'q'" in message
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("#OTU ID|SV1|b\n1|5|6\n2|7|8", {"SV1": {"1": 5, "2": 7}, "b": {"1": 6, "2": 8}}),
+        ("sample-id|x|y\nASV1|5|6\nASV2|7|8", {"ASV1": {"x": 5, "y": 6}, "ASV2": {"x": 7, "y": 8}}),
+        (
+            "#SampleID|a|b\nRoot;k__B|5|6\nRoot;k__A|7|0",
+            {"a": {"Root;k__B": 5, "Root;k__A": 7}, "b": {"Root;k__B": 6}},
+        ),
+        (
+            "#OTU ID|SUM|#1\n#1|5|1\n0|7|0\nSUM|0|1\nx|0|9",
+            {"SUM": {"#1": 5, "0": 7}, "#1": {"#1": 1, "SUM": 1, "x": 9}},
+        ),
+        ("GO|description|a|b\nGO:1|binding|5|0\nGO:2|transport|0|6", {"a": {"GO:1": 5}, "b": {"GO:2": 6}}),
+        ("|k__B|k__B.s__P|k__B.s__Q\na|9|5|4", {"a": {"k__B|s__P": 5, "k__B|s__Q": 4}}),
+        ("2|994.0\n0|7.0\n-2|1.0\n6|3.0", {"table": {"2": 994, "6": 3}}),
+        ("d_B|9\nd_B¦g_G|9\nd_B¦g_G¦s_P|7\nd_B¦g_H|0", {"table": {"d_B|g_G|s_P": 7}}),
+        (
+            "taxonomy|a\nsk__B|90\nsk__B;k__;p__F|5\nsk__B;k__;p__P|4",
+            {"a": {"sk__B": 90, "sk__B;k__;p__F": 5, "sk__B;k__;p__P": 4}},
+        ),
+        (
+            "# Pathway|a\nUNMAPPED|3.5\n"
+            "UNINTEGRATED|7\nUNINTEGRATED¦g__B.s__B_t|9\nP1|3.5\nP1¦g__B.s__B_t|2\n"
+            "P1¦unclassified|2.5\nP2|1",
+            {"a": {"P1": 3.5, "P2": 1}},
+        ),
+        (
+            "# motus version 3\n#consensus_taxonomy|NCBI_tax_id|a\n"
+            "L a [ref_1]|100053|4\nC [ref_2]|NA|0\nunassigned|NA|17",
+            {"a": {"L a [ref_1]": 4}},
+        ),
+        ("#tool_version=4.1.0|x=1|y=2\nmOTU|Taxonomy|a\nmOTUv4.0_1|d__B;p__F|48", {"a": {"mOTUv4.0_1": 48}}),
+        (
+            "file|percent|reads|taxon_id|taxon_name\nrun/a_kaiju.out|60.0|6|5|X\n"
+            "run/a_kaiju.out|40.0|4|NA|unclassified\n"
+            "run/b_kaiju.out|50.0|2|7|Y\nrun/b_kaiju.out|50.0|2|0|cannot be assigned to a (non-viral) genus",
+            {"a": {"X": 6}, "b": {"Y": 2}},
+        ),
+        (
+            "Sample_file|Genome_file|Taxonomic_abundance|Sequence_abundance|Adjusted_ANI|Contig_name\n"
+            "a.fq.gz|db/v.fna|60.5|1.5|95.2|c1 phage\na.fq.gz|db/v.fna|39.5|2.5|98.4|c2",
+            {"a": {"v.fna c1": 60.5, "v.fna c2": 39.5}},
+        ),
+        (
+            "#SampleID|a.fq|Taxonomies_used:[]\nclade_name|relative_abundance|sequence_abundance|ANI\n"
+            "NO_TAXONOMY|100.0|100.0|NA\nNO_TAXONOMY¦t__g.fa|100.0|100.0|98.6",
+            {"table": {}},
+        ),
+        (
+            "# KrakenUniq\n%|reads|taxReads|kmers|dup|cov|taxID|rank|taxName\n"
+            "10|1|1|5|1.1|NA|0|no rank|unclassified\n"
+            "90|9|2|40|1.8|0.1|561|genus|  E\n70|7|7|30|1.8|0.1|562|species|    E c",
+            {"table": {"E c": 7}},
+        ),
+        (
+            "#Number of Samples: 2\n#a|a.kreport\n#perc|tot_all|tot_lvl|a_all|a_lvl|b_all|b_lvl|"
+            "lvl_type|taxid|name\n"
+            "100|9|0|5|0|4|0|R|1|root\n100|9|2|5|2|4|0|G|2|  E\n77|7|7|3|3|4|4|S|3|    E c",
+            {"a": {"E c": 3}, "b": {"E c": 4}},
+        ),
+        ("100|9|0|R|1|root\n100|9|2|R1|2| d__B\n77|7|7|R2|3|  p__P", {"table": {"p__P": 7}}),
+        ("100|9|0|R|1|root\n100|9|2|R6|2| E\n77|7|7|R7|3|  E c", {"table": {"E c": 7}}),
+        (
+            "50|5|5|G|11|uncultured\n30|3|3|G|12|uncultured\n10|1|1|G|55087|Bacillus\n20|2|2|G|1386|Bacillus",
+            {
+                "table": {
+                    "uncultured (taxid 11)": 5,
+                    "uncultured (taxid 12)": 3,
+                    "Bacillus (taxid 55087)": 1,
+                    "Bacillus": 2,
+                }
+            },
+        ),
+        ("100.0|967|967|U|0|unclassified", {"table": {}}),
+    ],
+)
+def test_formats_give_their_samples_and_features(write_file, text, expected):
+    assert read_all_counts(write_file(text.replace("|", "\t").replace("¦", "|").encode())) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "sample|age|hiv_status|patient_number|x|é y|z\na|30|1|7|5|1200|0\n007|NA|0|8|2|0|9",
+            "'age', 'hiv_status', 'patient_number'",
+        ),
+        ("sample|x|é y|z|city|cage\na|5|1200|0|Oslo|3\n007|2|0|9|Lima|4", "'city', 'cage'"),
+        (
+            "feature|a|007\nage|30|NA\ncage|1|2\ncity|Oslo|Lima\nlatitude|59.9|-12.1\n"
+            + PLAIN.partition("\n")[2],
+            "'age', 'cage', 'city', 'latitude'",
+        ),
+        (
+            "label|Group|numOtus|x|é y|z\n0.01|a|3|5|1200|0\n0.01|007|3|2|0|9\n0.03|a|1|1205\n0.03|007|1|11",
+            "only the label 0.01",
+        ),
+        (
+            "feature|a|007|confidence\nx|5|2|0.9\né y|1200|0|1\nz|0|9|0.7",
+            "not taken as samples.*'confidence'",
+        ),
+    ],
+)
+def test_metadata_and_statistics_are_left_out_with_a_warning(write_file, text, message):
+    with pytest.warns(GeoindexWarning, match=message):
+        assert read_all_counts(write_file(text), get_known_features=lambda: ["x"]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "values"),
+    [
+        ("Cd4", (310, 420), (5, 7)),
+        ("viscosity", (310, 420), (5, 7)),
+        ("Turbidity", (1.5, 2.5), (5, 7)),
+        ("Inhabitants", (700_000, 9_000_000), (19.5, 19.25)),
+    ],
+)
+def test_numeric_columns_unlike_the_taxa_are_not_features(write_file, column, cells, values):
+    taxa = ["Bacillus", "Listeria", "Rothia", "Vibrio", "gut metagenome"]
+    rows = [[name, *[value] * 5, cell] for name, value, cell in zip("ab", values, cells, strict=True)]
+    path = write_file("\n".join("|".join(map(str, row)) for row in [["sample", *taxa, column], *rows]))
+    with pytest.warns(GeoindexWarning, match=f"not taken as features: '{column}'"):
+        assert list(read_counts(path, "ab", CD4="1")["a"]) == taxa
+
+
+def test_ids_may_follow_the_samples(write_file):
+    path = write_file("a|b|c|OTU_ID|genus|votes\n1|2|3|x|Vibrio|9\n4|5|6|y|Rothia|9")
+    with pytest.warns(GeoindexWarning, match="not taken as samples.*'votes'"):
+        assert read_all_counts(path) == {"a": {"x": 1, "y": 4}, "b": {"x": 2, "y": 5}, "c": {"x": 3, "y": 6}}
+
+
+def test_samples_in_column_orients_a_table_with_numeric_names(write_file):
+    path = write_file("|1|2\n1|5|6\n2|7|8")
+    assert read_counts(path, "12", samples_in="rows")["1"] == {"1": 5, "2": 6}
+    assert read_counts(path, "12", samples_in="columns")["1"] == {"1": 5, "2": 7}
+
+
+@pytest.mark.parametrize(
+    ("semantic_type", "expected"),
+    [("Frequency", []), ("PresenceAbsence", ["a"]), ("Composition", ["a"]), ("PercentileNormalized", None)],
+)
+def test_artifact_type_is_honoured(tmp_path, semantic_type, expected):
+    with zipfile.ZipFile(tmp_path / "table.qza", "w") as archive:
+        archive.writestr("0a1b/metadata.yaml", f"uuid: 0a1b\ntype: FeatureTable[{semantic_type}]\n")
+        archive.writestr(
+            "0a1b/data/feature-table.biom", BiomTable(np.ones((2, 1)), ["x", "y"], ["a"]).to_json("test")
+        )
+    if expected is None:
+        with pytest.raises(GeoindexError, match=r"of the type FeatureTable\[PercentileNormalized"):
+            list_relative_samples(tmp_path / "table.qza")
+    else:
+        assert list_relative_samples(tmp_path / "table.qza") == expected
+
+
+@pytest.mark.parametrize("part", ["1", " ", "x;", "unknown;", "_a", "k__"])
+def test_long_cells_take_linear_time(write_file, part):
+    cell, start = f"{part * 30_000}!", time.process_time()
+    path = write_file(f"feature|a|007|{cell}\n{cell}|1|{cell}|1\nx{cell}|0|1|1\nx|5|2|1")
+    assert read_counts(path, "a")["a"]["x"] == 5
+    assert time.process_time() - start < 2
+
+
+def test_data_frame_gives_the_same_counts_as_a_file():
+    frame = pandas.DataFrame(EXPECTED)
+    dense = frame.T.fillna(0)
+    assert get_counts(loading.list_frame_samples(frame, "columns")) == EXPECTED
+    for variant in (
+        dense,
+        dense.reset_index(),
+        dense.convert_dtypes(),
+        dense.astype(pandas.SparseDtype(float, 0)),
+    ):
+        assert get_counts(loading.list_frame_samples(variant)) == EXPECTED
+    with pytest.raises(GeoindexError, match="row 'a', column 'x': -5 is negative"):
+        get_counts(loading.list_frame_samples(-dense))

@@ -1,6 +1,7 @@
 """Make samples of the files that are given on a command line."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from geoindex.errors import GeoindexError, warn
@@ -18,7 +19,7 @@ from geoindex.samples.filenames.grouping import (
 )
 from geoindex.samples.filenames.parser import ParsedFile, parse_file_name, parse_possible_lane
 from geoindex.samples.paths import describe_file_error, get_file_identity, is_stream_path, make_absolute
-from geoindex.samples.sample import Sample
+from geoindex.samples.sample import Axis, Sample, TableOptions
 
 
 def warn_about_files(message: str, files: Iterable[Path | str]) -> None:
@@ -28,7 +29,10 @@ def warn_about_files(message: str, files: Iterable[Path | str]) -> None:
 
 
 def make_samples_from_paths(
-    paths: Sequence[Path], name: str | None = None, get_known_features: Callable[[], Collection[str]] = tuple
+    paths: Sequence[Path],
+    name: str | None = None,
+    get_known_features: Callable[[], Collection[str]] = tuple,
+    samples_in: Axis | None = None,
 ) -> list[Sample]:
     """Return every sample of the abundance tables at `paths`, or else the one sample that they make up.
 
@@ -39,14 +43,15 @@ def make_samples_from_paths(
         return [make_sample_from_paths(paths, name)]
     from geoindex.samples.tables.loading import list_table_samples
 
+    options = TableOptions(samples_in, frozenset([name] if name else ()))
     samples: dict[str, Sample] = {}
     for path in paths:
         _check_paths([path])
-        for sample in list_table_samples(make_absolute(path), [name] if name else (), get_known_features):
+        for sample in list_table_samples(make_absolute(path), options, get_known_features):
+            if name:
+                return [replace(sample, name=name)]
             if (other := samples.setdefault(sample.name, sample)) is not sample:
                 raise GeoindexError(f"Both {other.paths[0]} and {path} have a sample named {sample.name!r}.")
-    if name:
-        return [samples.get(name) or make_sample_from_paths(paths, name)]
     return list(samples.values())
 
 

@@ -26,7 +26,7 @@ from geoindex.samples.suffixes import READS_SUFFIX, SOURMASH_SUFFIXES, ZIP_SUFFI
 
 _REJECTED_READS = re.compile(
     r"(^|/)(?P<directory>fastq_fail|fastq_skip|fail|unclassified)/"
-    r"|(^|/)(?P<file>(?i:undetermined)[._]|[A-Z]{3}\d{3,5}_(fail|pass_unclassified)_"
+    r"|(^|/)(?P<file>(?i:undetermined|unassigned)[._]|PhiX(_L\d+)?_[RI]\d[._]|[A-Z]{3}\d{3,5}_(fail|pass_unclassified)_"
     r"|[^/]*(_undecoded|_kneaddata\w*_contam|\.discarded)[._])"
 )
 """Relative paths of reads that a demultiplexer, a basecaller or a read filter has rejected."""
@@ -56,7 +56,7 @@ def find_samples(directory: Path) -> list[Sample]:
     ]
     rejected_paths = _find_rejected_paths(directory, paths)
     parsed_files = [parse_file_name(path) for path in paths if path not in rejected_paths]
-    groups, doubtful_mates, technical_paths = [], [], set()
+    groups, ambiguous_mate_paths, technical_paths = [], [], set()
     for siblings in group_files(parsed_files, lambda file: file.directory):
         files = resolve_markers(siblings)
         technical_paths |= {file.path for file in siblings if not file.is_index_read} - {
@@ -66,14 +66,16 @@ def find_samples(directory: Path) -> list[Sample]:
             groups += _split_copies(group)
         if any(file.has_bare_mate and file.mate is None for file in files):
             second_mates = {file.sample for file in files if file.has_bare_mate and file.mate == 2}
-            doubtful_mates += [file.path for file in files if file.mate == 1 and file.sample in second_mates]
+            ambiguous_mate_paths += [
+                file.path for file in files if file.mate == 1 and file.sample in second_mates
+            ]
 
     for message, listed_paths in {
-        "Undetermined, failed and discarded reads are left out": rejected_paths,
+        "Undetermined, unassigned, PhiX, failed and discarded reads are left out": rejected_paths,
         TECHNICAL_READS_MESSAGE: technical_paths,
         ORPHANS_MESSAGE: [path for group in groups for path in find_orphans(group)],
         "These are paired with their _2, though such numbers distinguish other samples of the directory": (
-            doubtful_mates
+            ambiguous_mate_paths
         ),
     }.items():
         warn_about_files(message, [path.relative_to(directory) for path in listed_paths])

@@ -33,7 +33,7 @@ def group_files(
 
 def resolve_markers(files: Sequence[ParsedFile]) -> list[ParsedFile]:
     """Return `files` with their markers confirmed or corrected, and without index and technical reads."""
-    return _adopt_illumina_numbers(
+    return _propagate_sample_numbers(
         _resolve_mates(_pair_sra_reads(_pair_renamed_mates(_pool_mgi_runs(files))))
     )
 
@@ -97,16 +97,16 @@ def _resolve_mates(files: Sequence[ParsedFile]) -> list[ParsedFile]:
     return resolved_files
 
 
-def _adopt_illumina_numbers(files: Sequence[ParsedFile]) -> list[ParsedFile]:
+def _propagate_sample_numbers(files: Sequence[ParsedFile]) -> list[ParsedFile]:
     """Assign x_singletons to x_S1, if no other sample number has the name x."""
-    adopted_files = []
+    numbered_files = []
     for group in group_files(files, lambda file: file.sample):
         numbers = {
             file.illumina_number for file in group if file.illumina_number or not file.singleton_marker
         }
         number = numbers.pop() if len(numbers) == 1 else ""
-        adopted_files += [replace(file, illumina_number=file.illumina_number or number) for file in group]
-    return adopted_files
+        numbered_files += [replace(file, illumina_number=file.illumina_number or number) for file in group]
+    return numbered_files
 
 
 def has_copies(files: Sequence[ParsedFile]) -> bool:

@@ -96,7 +96,7 @@ def _remove_last_match(pattern: re.Pattern[str], text: str) -> tuple[str, str]:
 
 
 def parse_file_name(path: Path) -> ParsedFile:
-    """Parse one name by itself. `filename_context.resolve_markers` corrects it from the other names."""
+    """Parse one name by itself. `grouping.resolve_markers` corrects it from the other names."""
     suffix = READS_SUFFIX.search(path.name) or OTHER_SUFFIX.search(path.name)
     assert suffix is not None  # OTHER_SUFFIX matches every name
     stem = path.name[: suffix.start()]

@@ -34,10 +34,13 @@ _NAMES_BY_PURPOSE = {
     ),
     "lat_lon": ("latlon", "latlong", "geographiclocationlatitudeandlongitude"),
     "role": ("role",),
+    "samples_in": ("samplesin",),
 }
 """Column names without underscores, by descending priority. Those that are not chosen stay metadata."""
 _LABEL_FALLBACK_NAMES = ("city", "location", "site", "class")
-_QIIME_ID_HEADERS = ("#sampleid", "#sample id", "sample-id")
+_COLUMN_NAMES = frozenset(_LABEL_FALLBACK_NAMES).union(*_NAMES_BY_PURPOSE.values())
+_PUNCTUATION = re.compile(r"[\W_]+")
+QIIME_ID_HEADERS = ("#sampleid", "#sample id", "sample-id")
 
 
 @dataclass(frozen=True)
@@ -53,16 +56,17 @@ class SheetColumns:
     longitude: str | None = None
     lat_lon: str | None = None
     role: str | None = None
+    samples_in: str | None = None
     single_files: tuple[str, ...] = ()
     """Read in place of a blank `reads1`."""
-    rival_samples: tuple[str, ...] = ()
+    alternative_id_columns: tuple[str, ...] = ()
     """Other columns that could equally be the sample's name."""
     metadata: tuple[str, ...] = ()
 
 
 def normalize_column_name(name: str) -> str:
     """Return the key of a column in `Sample.metadata`: `Host Age (y)` becomes `host_age_y`."""
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).lower()).strip("_")
+    return _PUNCTUATION.sub("_", unicodedata.normalize("NFKC", name).lower()).strip("_")
 
 
 def score_header(cells: Iterable[str]) -> int:
@@ -73,8 +77,7 @@ def score_header(cells: Iterable[str]) -> int:
 
 def is_sheet_column(name: str) -> bool:
     """Return True if a sample sheet gives the column `name` a purpose, as it does `latitude`."""
-    key = normalize_column_name(name)
-    return bool(find_candidate_columns([key])) or key in _LABEL_FALLBACK_NAMES
+    return normalize_column_name(name).replace("_", "") in _COLUMN_NAMES
 
 
 def find_label_fallbacks(keys: Collection[str]) -> list[str]:
@@ -119,13 +122,13 @@ def choose_columns(
     if reads_name in _MANIFEST_PATH_NAMES and "reads2" not in chosen and "direction" in headers:
         chosen["direction"] = "direction"
 
-    sample, *rival_samples = candidates["sample"]
+    sample, *alternative_id_columns = candidates["sample"]
     first_key, first_header = next(iter(headers.items()))
     is_manifest = reads_name.endswith("absolutefilepath") and first_key in candidates["sample"]
-    if is_manifest or first_header.lower() in _QIIME_ID_HEADERS:
-        sample, rival_samples = first_key, []  # QIIME's identifier is always the first column
+    if is_manifest or first_header.lower() in QIIME_ID_HEADERS:
+        sample, alternative_id_columns = first_key, []  # QIIME's identifier is always the first column
     elif sample == "sample":
-        rival_samples = []
+        alternative_id_columns = []
     del chosen["sample"]
 
     single_files = [
@@ -136,6 +139,8 @@ def choose_columns(
         sample,
         **chosen,
         single_files=tuple(single_files),
-        rival_samples=tuple(key for key in rival_samples if key.replace("_", "") not in _ACCESSION_NAMES),
+        alternative_id_columns=tuple(
+            key for key in alternative_id_columns if key.replace("_", "") not in _ACCESSION_NAMES
+        ),
         metadata=tuple(key for key in headers if key not in used_keys),
     )

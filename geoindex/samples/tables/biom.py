@@ -1,22 +1,58 @@
 """BIOM tables as JSON or HDF5, and the QIIME 2 artifacts that hold them."""
 
 import json
+import re
 import zipfile
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
-import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array
 
 from geoindex.errors import GeoindexError
 from geoindex.samples.file_kinds import HDF5_MAGIC
-from geoindex.samples.tables.table import RawTable, normalize_name
+from geoindex.samples.tables.table import RawTable, remove_invalid_values
+from geoindex.samples.text import normalize_name
+
+MAX_BUFFERED_BYTES = 2 << 30
+"""The limit on the decompressed size of a format that is parsed in memory."""
+
+_IS_RELATIVE_BY_TYPE = {
+    "FeatureTable[Frequency]": False,
+    "FeatureTable[RelativeFrequency]": True,
+    "FeatureTable[PresenceAbsence]": True,
+    "FeatureTable[Composition]": True,
+}
 
 
-def find_artifact_table(archive: zipfile.ZipFile) -> str | None:
-    """Return the member of a QIIME 2 artifact that is its feature table, if it has one."""
-    members = (name for name in archive.namelist() if name.split("/")[1:2] == ["data"])
-    return next((name for name in members if name.endswith(".biom")), None)
+def check_buffered_size(path: Path, byte_count: int) -> None:
+    if byte_count > MAX_BUFFERED_BYTES:
+        raise GeoindexError(
+            f"{path} exceeds the limit for its format, {MAX_BUFFERED_BYTES >> 30} GiB decompressed. "
+            "Split it by sample."
+        )
+
+
+def parse_artifact(path: Path, archive: zipfile.ZipFile) -> RawTable | None:
+    """Return the feature table of a QIIME 2 artifact, or None if `archive` is no artifact."""
+    members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
+    table = next((member for name, member in members.items() if re.fullmatch(r"data/.*\.biom", name)), None)
+    semantic_type = "FeatureTable[Frequency]"
+    if "metadata.yaml" in members:
+        with archive.open(members["metadata.yaml"]) as stream:
+            match = re.search(
+                r"^type: *['\"]?(\w+(\[\w+)?)", stream.read(4096).decode("latin-1"), re.MULTILINE
+            )
+        semantic_type = match[1] + "]" * bool(match[2]) if match else "unknown"
+    elif table is None:
+        return None
+    if table is None or semantic_type not in _IS_RELATIVE_BY_TYPE:
+        raise GeoindexError(
+            f"{path} is a QIIME 2 artifact of the type {semantic_type}, but only "
+            f"{', '.join(_IS_RELATIVE_BY_TYPE)} hold abundances. Extract reads with `qiime tools export`."
+        )
+    check_buffered_size(path, table.file_size)
+    return replace(parse_biom(path, archive.read(table)), is_relative=_IS_RELATIVE_BY_TYPE[semantic_type])
 
 
 def parse_biom(path: Path, data: bytes) -> RawTable:
@@ -28,6 +64,7 @@ def parse_biom(path: Path, data: bytes) -> RawTable:
     try:
         if data.startswith(HDF5_MAGIC):
             with h5py.File(BytesIO(data)) as file:
+                file.visititems(lambda _, node: check_buffered_size(path, getattr(node, "nbytes", 0)))
                 table = Table.from_hdf5(file)
         else:
             table = Table.from_json({"type": None, "generated_by": None, "date": None} | json.loads(data))
@@ -38,14 +75,7 @@ def parse_biom(path: Path, data: bytes) -> RawTable:
     feature_names, sample_names = (
         [normalize_name(str(name)) for name in table.ids(axis)] for axis in ("observation", "sample")
     )
-    cells = table.matrix_data.tocoo()
-    is_valid = np.isfinite(cells.data) & (cells.data >= 0)
-    invalid_indices = np.flatnonzero(~is_valid)
-    errors = {}
-    for index in invalid_indices[np.unique(cells.col[invalid_indices], return_index=True)[1]]:
-        value, column = cells.data[index], int(cells.col[index])
-        position = f"feature {feature_names[cells.row[index]]!r}, sample {sample_names[column]!r}"
-        errors[column] = f", {position}: {value:g} is {'negative' if value < 0 else 'not a number'}."
-    cells.data[invalid_indices] = 0
-    values = csr_array(cells, dtype=np.float64)
-    return RawTable(feature_names, sample_names, values, "columns", cell_errors={"columns": errors})
+    values, invalid_cells = remove_invalid_values(
+        coo_array(table.matrix_data), feature_names, sample_names, ("feature", "sample")
+    )
+    return RawTable(feature_names, sample_names, values, invalid_cells, "columns")
