@@ -14,13 +14,14 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-from geoindex.errors import GeoindexError, UsageError
+from geoindex.errors import GeoindexError, SamplesFailed, UsageError, warn
 from geoindex.methods.model_version import MODEL_VERSION
 from geoindex.methods.registry import Options
 from geoindex.runtime.table import Table
 from geoindex.settings import Resources, Settings, check_choice
 from geoindex.store import sql_files
 from geoindex.store.database import check_database_path
+from geoindex.store.files import WriteError
 from geoindex.store.layout import IndexDirectory
 from geoindex.store.sql import open_sql_session
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from geoindex.samples.sample import Axis
     from geoindex.samples.sheets import SheetSource
     from geoindex.store.build import Build, BuildCache
-    from geoindex.store.samples import StoredSample
+    from geoindex.store.samples import IndexedSample
     from geoindex.workflows.build.writer import IndexWriter
     from geoindex.workflows.compare import Comparison
     from geoindex.workflows.feature_matrix import FeatureMatrix
@@ -281,7 +282,13 @@ class Index:
         )
 
     def export(self, output: AnyPath, *, keep_metadata: str | Iterable[str] = ()) -> Index:
-        """Write a copy to share into the directory `output`, with only the columns `keep_metadata`."""
+        """Write a copy to share into the directory `output`, with only the columns `keep_metadata`.
+
+        `contents` in the copy's `info()` lists what it holds. A GeoindexWarning names the sensitive parts.
+
+        Raises:
+            GeoindexError: `output` is in use, or the index has no such column.
+        """
         from geoindex.workflows.export import export_build
 
         columns = _to_names(keep_metadata)
@@ -290,14 +297,13 @@ class Index:
         )
         return Index.open(output, resources=self.resources)
 
-    def sample(self, name: str) -> StoredSample:
+    def sample(self, name: str) -> IndexedSample:
         """Return a sample's `signatures`, `tree` and `sketch`, as numpy arrays."""
-        from geoindex.store.samples import StoredSample
 
-        def open_sample(build: Build) -> StoredSample:
-            for entry in build.catalog.entries:
+        def open_sample(build: Build) -> IndexedSample:
+            for position, entry in enumerate(build.catalog.entries):
                 if entry.sample.name == name:
-                    return StoredSample(build.layout.get_sample_path(entry.digest))
+                    return build.open_sample(position, lazy=False)
             raise GeoindexError(f"{self.path} has no sample {name!r}.")
 
         return self._get_builds().open(open_sample)
@@ -321,18 +327,22 @@ class Index:
                 sql_files.read_script(f"reports/{report}") if query is None else query, parameters
             )
 
-    def sql_session(self) -> AbstractContextManager[Callable[..., Table]]:
-        """Yield a function that runs queries, all on one state of the index."""
-        return open_sql_session(self._get_layout(), self.results)
+    def sql_session(self, *, index_evaluations: bool = False) -> AbstractContextManager[Callable[..., Table]]:
+        """Yield a function that runs queries, all on one state of the index.
+
+        Args:
+            index_evaluations: If results are recorded in another file, also show the index's evaluations.
+        """
+        return open_sql_session(self._get_described_layout(), self.results, index_evaluations)
 
     def info(self, verify: bool = False) -> Table:
         """Return one row: the build, its settings, the fragment counts, and any suspect references."""
-        verification = {}
+        layout, verification = self._get_described_layout(), {}
         if verify:
             from geoindex.workflows.verify import verify_index
 
-            verification["files_verified"] = verify_index(self._get_layout(), self.resources)
-        with open_sql_session(self._get_layout(), None) as run_query:
+            verification["files_verified"] = verify_index(layout, self.resources)
+        with open_sql_session(layout, None) as run_query:
             (row,) = run_query(sql_files.read_script("info"))
         return Table([{**row, "settings": json.loads(row["settings"]), **verification}])
 
@@ -346,6 +356,14 @@ class Index:
             if not self._migrated or self._migrated.source != self._layout.read_manifest():
                 self._migrated = migrate_index(self._layout, self.resources)
             return self._migrated.layout
+
+    def _get_described_layout(self) -> IndexDirectory:
+        """Return the layout for `sql` and `info`, which can also describe an index that is not upgraded."""
+        try:
+            return self._get_layout()
+        except (SamplesFailed, WriteError) as error:
+            warn(f"The index is shown as it is stored, since it cannot be upgraded. {error}")
+            return self._layout
 
     def _get_builds(self) -> BuildCache:
         from geoindex.store.build import BuildCache

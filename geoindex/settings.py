@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from geoindex.errors import UsageError
-from geoindex.runtime.threads import get_usable_thread_count
+from geoindex.runtime import codec
+from geoindex.runtime.threads import GIB, get_memory_limit, get_usable_thread_count
 
 MIN_COUNT_SCOPES = ("sample", "class")
 SIMILARITIES = ("sketch", "signature", "cometa")
-GIB = 1 << 30
 
 type Progress = Callable[[str, int, int | None], None]
 """Called with a task's name, the steps done, and the steps in all if that is known."""
@@ -30,28 +30,6 @@ def check_range(name: str, value: float | None, minimum: float, maximum: float =
 def check_choice(name: str, value: str, choices: Iterable[str]) -> None:
     if value not in choices:
         raise UsageError(f"{format_flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
-
-
-_STORED_KEYS = {
-    "k": "k",
-    "signature_k": "signature_k",
-    "signature_dims": "signature_dims",
-    "centre": "centre",
-    "order": "order",
-    "depth": "depth",
-    "signature_reads": "signature_reads",
-    "keep_signatures": "keep_signatures",
-    "sketch_size": "sketch_size",
-    "exact_kmers": "exact_kmers",
-    "min_count": "min_count",
-    "min_count_per": "min_count_per",
-    "merged_only": "merged_only",
-    "no_merge": "no_merge",
-    "trim_left": "trim_left",
-    "no_clean": "no_clean",
-    "hnsw_min_centroids": "hnsw_min_centroids",
-}
-"""The JSON key of each field of `Settings`, in sample files and the catalog. Format 1 lacks the last two."""
 
 
 class _DefaultInt(int):
@@ -107,13 +85,12 @@ class Settings:
             raise UsageError("--merged-only with --no-merge would keep nothing.")
 
     def to_stored(self) -> dict[str, Any]:
-        return {key: getattr(self, name) for name, key in _STORED_KEYS.items()}
+        return codec.to_stored(self)
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Settings:
         """Format 1 had no cleaning, so a missing `no_clean` is True."""
-        values = {name: stored[key] for name, key in _STORED_KEYS.items() if key in stored}
-        return cls(**{"no_clean": True, **values, "trim_left": tuple(values["trim_left"])})
+        return codec.from_stored(cls, {"no_clean": True, **stored})
 
     @cached_property
     def encoding_settings(self) -> Settings:
@@ -134,7 +111,7 @@ class Settings:
         """Return a phrase for each setting whose value differs from that in `other`."""
         return [
             f"{format_flag(name)} is {getattr(self, name)}, not {getattr(other, name)}"
-            for name in _STORED_KEYS
+            for name in codec.list_keys(Settings)
             if getattr(self, name) != getattr(other, name)
         ]
 
@@ -149,7 +126,7 @@ class Resources:
 
     threads: int = field(default_factory=get_usable_thread_count)
     memory: int | None = None
-    """Bytes for exact counting and class tables. None is 1 GiB a thread."""
+    """Bytes for exact counting and class tables. None is 1 GiB a thread, up to half of any limit."""
     scheduler: str | None = None
     """The address of a Dask scheduler to encode on."""
     scratch: Path | None = None
@@ -163,7 +140,7 @@ class Resources:
 
     @property
     def memory_budget(self) -> int:
-        return self.memory or self.threads * GIB
+        return self.memory or min(self.threads * GIB, get_memory_limit() // 2)
 
     def divide_among(self, job_count: int) -> Resources:
         """Return the resources of one of `job_count` concurrent jobs, which report no progress."""

@@ -16,7 +16,8 @@ CREATE TABLE build (
     kmer_threshold UBIGINT,   -- the class tables hold the hashes up to this
     calibrated BOOLEAN,
     protocol_notes VARCHAR[],     -- differences between the references that the fit has removed
-    protocol_warnings VARCHAR[]   -- those that remain
+    protocol_warnings VARCHAR[],  -- those that remain
+    anonymous_group_by VARCHAR    -- in an export, the column whose values samples.anonymous_group replaces
 );
 
 CREATE TABLE filters (position INTEGER, genome VARCHAR, file VARCHAR);

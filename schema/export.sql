@@ -1,6 +1,8 @@
 -- Fills the empty catalog of an export from the catalog `original`, without file paths or other metadata.
 
-INSERT INTO build SELECT * REPLACE (getvariable('group_by') AS group_by) FROM original.build;
+INSERT INTO build SELECT * REPLACE (
+    getvariable('group_by') AS group_by, getvariable('anonymous_group_by') AS anonymous_group_by
+) FROM original.build;
 
 INSERT INTO samples SELECT * REPLACE (
     map_from_entries([entry FOR entry IN map_entries(metadata) IF entry.key IN getvariable('metadata_keys')]) AS metadata,

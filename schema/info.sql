@@ -25,5 +25,34 @@ SELECT overview.*,
         FROM (SELECT list(sample ORDER BY sample) AS names FROM samples WHERE library_group >= 0 GROUP BY library_group)
         WHERE len(names) > 1
     ) AS library_groups,
-    build.* EXCLUDE (kmer_threshold)
+    -- What anyone with a copy can read. docs/privacy.md explains each.
+    list_filter([
+        'Sample names, labels, coordinates and counts.',
+        (
+            SELECT 'Metadata columns: ' || string_agg(DISTINCT key, ', ' ORDER BY key) || '.'
+            FROM (SELECT unnest(map_keys(metadata)) AS key FROM samples)
+        ),
+        CASE WHEN kind = 'table'
+            THEN 'The whole abundance table: every feature''s name, and its value in every sample.'
+            ELSE 'A sketch of each sample''s k-mers, and centroids of its reads. No read.'
+        END,
+        (
+            SELECT 'Feature names that are DNA sequences: ' || nullif(count(*), 0) || '.'
+            FROM features WHERE regexp_matches(name, '[ACGT]{30}', 'i')
+        ),
+        CASE WHEN (settings::JSON ->> 'exact_kmers') = 'true' AND kind = 'reads'
+            THEN 'Exact k-mers, from which sequences can be assembled.'
+        END,
+        CASE WHEN kind = 'table' THEN 'No host filter applies to tables.' ELSE coalesce(
+            (SELECT 'Host filters were applied to reads: ' || string_agg(genome, ', ' ORDER BY position) || '.' FROM filters),
+            'No host filter was used.'
+        ) END,
+        (
+            SELECT 'Sourmash sketches, to which no host filter applies: ' || nullif(count(*), 0) || '.'
+            FROM samples WHERE samples.kind = 'sketch'
+        )
+    ], lambda line: line IS NOT NULL) AS contents,
+    build.* EXCLUDE (kmer_threshold, anonymous_group_by) REPLACE (
+        coalesce(protocol_notes, []) AS protocol_notes, coalesce(protocol_warnings, []) AS protocol_warnings
+    )
 FROM overview, build;

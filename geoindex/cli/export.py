@@ -1,12 +1,15 @@
 """Write a copy of an index that is fit to share.
 
 It answers as the original does, but has no recorded results, file paths, read signatures or metadata.
+What it does hold is printed.
 """
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from geoindex.cli.arguments import add_index, add_resources, open_index, parse_column_names
+from geoindex.runtime.formatting import escape_control_characters
+from geoindex.runtime.table import Table
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,5 +27,10 @@ def configure(parser: ArgumentParser) -> None:
     add_resources(parser)
 
 
-def run(args: Namespace) -> None:
-    open_index(args).export(args.output, keep_metadata=args.keep_metadata)
+def run(args: Namespace) -> Table:
+    return open_index(args).export(args.output, keep_metadata=args.keep_metadata).info()
+
+
+def show(table: Table, args: Namespace) -> None:
+    (info,) = table
+    print(escape_control_characters("\n  ".join([f"{args.output} holds:", *info["contents"]])))

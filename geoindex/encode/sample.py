@@ -87,7 +87,7 @@ class FragmentCounts:
 class Provenance:
     """`content_digest` covers only the clean fragments, so it is independent of names and file layout."""
 
-    content_digest: str
+    content_digest: str = field(metadata={"key": "content"})
     sources: tuple[Source, ...]
     salvaged: str | None = None
 

@@ -54,12 +54,12 @@ def _escape_strings(value: Any) -> Any:
             {9: "\\t", 10: "\\n", 0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}
         )
     if isinstance(value, dict):
-        return {_escape_strings(key): _escape_strings(each) for key, each in value.items()}
-    return [_escape_strings(each) for each in value] if isinstance(value, list) else value
+        return {_escape_strings(key): _escape_strings(item) for key, item in value.items()}
+    return [_escape_strings(item) for item in value] if isinstance(value, list) else value
 
 
 def read_contents(index: Index) -> Contents:
-    with index.sql_session() as run_query:
+    with index.sql_session(index_evaluations=True) as run_query:
 
         def read_table(script: str, *parameters: Any) -> Table:
             return Table(_escape_strings(run_query(sql_files.read_script(script), parameters)))

@@ -1,5 +1,6 @@
 """Arrays that stay on disk and are read a slice at a time."""
 
+import mmap
 import os
 import tempfile
 from collections.abc import Iterator
@@ -32,13 +33,20 @@ class FileArray:
     offset: int
     dtype: np.dtype[Any]
     length: int
+    mapping: mmap.mmap | None = None
+    """The whole file, which is read in place of `path` once that has been deleted."""
 
     def __len__(self) -> int:
         return self.length
 
     def __getitem__(self, items: slice) -> NDArray[Any]:
-        with self.path.open("rb", buffering=0) as file:
-            return _read_items(file.fileno(), self.offset, self.dtype, range(self.length)[items])
+        try:
+            with self.path.open("rb", buffering=0) as file:
+                return _read_items(file.fileno(), self.offset, self.dtype, range(self.length)[items])
+        except FileNotFoundError:
+            if self.mapping is None:
+                raise
+            return np.frombuffer(self.mapping, self.dtype, self.length, self.offset)[items].copy()
 
 
 class TempFileArray:

@@ -1,4 +1,7 @@
-"""Thread helpers. Kernels release the GIL, so plain threads use every core."""
+"""Thread helpers, and the CPU and memory limits of the process.
+
+Kernels release the GIL, so plain threads use every core.
+"""
 
 import math
 import os
@@ -9,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+GIB = 1 << 30
+
 _CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -17,34 +22,55 @@ _blas_limits = ExitStack()
 _blas_user_count = 0
 
 
-def _read_cgroup_cpu_limits() -> Iterator[int]:
-    """Yield the CPU quota, rounded up to whole CPUs, of this process's cgroup and of each ancestor."""
+def _read_cgroup_limits(controller: str, v1_names: Sequence[str], v2_name: str) -> Iterator[list[int]]:
+    """Yield the numbers in the limit files of this process's cgroup and of each ancestor.
+
+    joblib reads only the root's CPU quota, which misses a SLURM job's or a systemd unit's, and imports numpy.
+    """
     try:
         memberships = [line.split(":", 2) for line in _CGROUP_MEMBERSHIP.read_text().splitlines()]
     except OSError:
         return
     for _, controllers, cgroup in memberships:
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         # Version 1 has a hierarchy for each controller. Version 2 has a single one, with no controller name.
-        root = _CGROUP_ROOT / "cpu" if controllers else _CGROUP_ROOT
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        root, names = (_CGROUP_ROOT / controller, v1_names) if controllers else (_CGROUP_ROOT, [v2_name])
         relative_path = Path(cgroup.lstrip("/"))
         for directory in (relative_path, *relative_path.parents):
-            with suppress(OSError, ValueError):  # no such file, or a quota of "max"
+            with suppress(OSError, ValueError):  # no such file, or a limit of "max"
                 text = " ".join((root / directory / name).read_text() for name in names)
-                quota, period = map(int, text.split())
-                if quota > 0:
-                    yield math.ceil(quota / period)
+                if min(numbers := list(map(int, text.split()))) > 0:
+                    yield numbers
+
+
+def _read_slurm_number(*names: str) -> int:
+    """Return the value of the first of the variables `names` that is a number, or 0."""
+    return next((int(value) for name in names if (value := os.environ.get(name, "")).isdecimal()), 0)
+
+
+def get_memory_limit() -> int:
+    """Return the smallest of the physical memory, the cgroup limit and the SLURM allocation, in bytes."""
+    cpu_count = _read_slurm_number("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE") or 1
+    mebibytes = (
+        _read_slurm_number("SLURM_MEM_PER_NODE") or _read_slurm_number("SLURM_MEM_PER_CPU") * cpu_count
+    )
+    limits = [limit for (limit,) in _read_cgroup_limits("memory", ["memory.limit_in_bytes"], "memory.max")]
+    return min(
+        filter(None, [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), mebibytes << 20, *limits])
+    )
 
 
 def get_usable_thread_count() -> int:
-    """Return the smallest of the CPU affinity count, the cgroup CPU quota and the SLURM allocation."""
-    limits = [os.process_cpu_count() or 1, *_read_cgroup_cpu_limits()]
-    allocation = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
-    if allocation.isdecimal():
-        limits.append(int(allocation))
-    return max(min(limits), 1)
+    """Return the CPUs that affinity, cgroups and SLURM allow, but at most one for each GiB of memory."""
+    quotas = _read_cgroup_limits("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], "cpu.max")
+    limits = [
+        os.process_cpu_count(),
+        _read_slurm_number("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"),
+        math.ceil(get_memory_limit() / GIB),
+        *(math.ceil(quota / period) for quota, period in quotas),
+    ]
+    return min(filter(None, limits))
 
 
 @contextmanager

@@ -2,13 +2,14 @@
 
 import json
 import math
+import mmap
 import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from io import FileIO
+from io import BytesIO, FileIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,17 +39,35 @@ class Dataset(NamedTuple):
     is_shuffled: bool = False
 
 
-def _read_hdf5_structure(path: Path) -> tuple[dict[str, Any], dict[str, Dataset]]:
+def _read_hdf5_structure(raw: Any) -> tuple[dict[str, Any], dict[str, Dataset]]:
     """Return the metadata and the datasets of a format 1 file, which has no directory."""
     import h5py
 
     # HDF5 refuses to open a path that the process has open with other flags, but accepts a file object.
-    with path.open("rb") as raw, h5py.File(raw, "r") as file:
+    with h5py.File(raw, "r") as file:
         datasets = {
             name: Dataset(dataset.id.get_offset() or 0, dataset.nbytes, dataset.dtype.str, dataset.shape)
             for name, dataset in file.items()
         }
         return json.loads(file.attrs[METADATA_ATTRIBUTE]), datasets
+
+
+def _open_binary(path: Path, mapping: mmap.mmap | None) -> BinaryIO:
+    try:
+        return path.open("rb", buffering=0)
+    except FileNotFoundError:
+        if mapping is None:
+            raise
+        return BytesIO(mapping)
+
+
+def _compute_checksum(path: Path, mapping: mmap.mmap | None, start: int, stop: int | None = None) -> str:
+    try:
+        return compute_file_checksum(path, start, stop)
+    except FileNotFoundError:
+        if mapping is None:
+            raise
+        return xxh3_128_hexdigest(memoryview(mapping)[start:stop])
 
 
 @dataclass(frozen=True)
@@ -58,29 +77,33 @@ class ArrayFile:
     path: Path
     metadata: Mapping[str, Any]
     datasets: Mapping[str, Dataset]
+    _mapping: mmap.mmap | None = None
     _unverified: set[str] = field(default_factory=set)
 
     @classmethod
-    def open(cls, path: Path, lazy: bool = False) -> ArrayFile:
-        """Verify the whole file, or if `lazy`, each dataset when it is first read."""
-        with path.open("rb", buffering=0) as file:
+    def open(cls, path: Path, lazy: bool = False, mapping: mmap.mmap | None = None) -> ArrayFile:
+        """Verify the whole file, or if `lazy`, each dataset when it is first read.
+
+        `mapping`, from `map_file`, is read in place of `path` once that has been deleted.
+        """
+        with _open_binary(path, mapping) as file:
             header = _HEADER.fullmatch(file.read(USER_BLOCK_SIZE))
             if not header:
                 raise GeoindexError(f"{path} is damaged, or was not written by geoindex.")
-            file.seek(max(os.fstat(file.fileno()).st_size - int(header[2] or 0), 0))
+            file.seek(max(file.seek(0, os.SEEK_END) - int(header[2] or 0), 0))
             directory = file.read()
-        lazy = lazy and header[3] is not None
-        if (header[3] and header[3].decode() != xxh3_128_hexdigest(directory)) or (
-            not lazy and header[1].decode() != compute_file_checksum(path, USER_BLOCK_SIZE)
-        ):
-            raise CorruptFileError(path, "its checksum does not match")
-        if header[3]:
-            metadata, entries = json.loads(directory)
-            datasets = {name: Dataset(*entry) for name, entry in entries.items()}
-        else:
-            metadata, datasets = _read_hdf5_structure(path)
+            lazy = lazy and header[3] is not None
+            if (header[3] and header[3].decode() != xxh3_128_hexdigest(directory)) or (
+                not lazy and header[1].decode() != _compute_checksum(path, mapping, USER_BLOCK_SIZE)
+            ):
+                raise CorruptFileError(path, "its checksum does not match")
+            if header[3]:
+                metadata, entries = json.loads(directory)
+                datasets = {name: Dataset(*entry) for name, entry in entries.items()}
+            else:
+                metadata, datasets = _read_hdf5_structure(file)
         check_format(path, metadata["format"])
-        return cls(path, metadata, datasets, set(datasets if lazy else ()))
+        return cls(path, metadata, datasets, mapping, set(datasets if lazy else ()))
 
     def _check_dataset(self, name: str, checksum: str) -> None:
         if checksum != self.datasets[name].checksum:
@@ -91,12 +114,12 @@ class ArrayFile:
         """Return an uncompressed dataset, flattened, for reading in slices."""
         offset, size, dtype, shape, *_ = self.datasets[name]
         if name in self._unverified:
-            self._check_dataset(name, compute_file_checksum(self.path, offset, offset + size))
-        return FileArray(self.path, offset, np.dtype(dtype), math.prod(shape))
+            self._check_dataset(name, _compute_checksum(self.path, self._mapping, offset, offset + size))
+        return FileArray(self.path, offset, np.dtype(dtype), math.prod(shape), self._mapping)
 
     def read(self, name: str) -> NDArray[Any]:
         dataset = self.datasets[name]
-        data = FileArray(self.path, dataset.offset, np.dtype(np.uint8), dataset.size)[:]
+        data = FileArray(self.path, dataset.offset, np.dtype(np.uint8), dataset.size, self._mapping)[:]
         if name in self._unverified:
             self._check_dataset(name, xxh3_128_hexdigest(data.data))
         if dataset.is_compressed:

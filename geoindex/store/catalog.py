@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import duckdb
@@ -14,19 +14,17 @@ from geoindex.samples.missing_values import is_missing_value
 from geoindex.samples.sample import Sample
 from geoindex.samples.sheets import normalize_column_name
 from geoindex.settings import Settings
-from geoindex.store.database import Connection, attach_database, fetch_table
+from geoindex.store.database import Connection, attach_database, create_empty_tables, fetch_table, list_tables
 from geoindex.store.files import CorruptFileError
-from geoindex.store.layout import CATALOG, BuildManifest, IndexDirectory
+from geoindex.store.layout import CATALOG, FORMAT, BuildManifest, IndexDirectory
 
 CONTENT_DIGEST_LENGTH = 16
 """A digest has this many hex digits for the clean content, then as many for the files and the parameters."""
-_FORMAT_1_DEFAULTS = {"hierarchy": (), "kind": None, "methods": (), "encoder_version": 1}
-"""Values for the columns that the table `build` lacks in format 1."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A sample in an index. `digest` names its file."""
+    """A sample in an index. `digest` names its file, unless it is a row of a table."""
 
     sample: Sample
     digest: str
@@ -43,6 +41,8 @@ class Catalog:
     """Files in filters/, in the order in which they are applied."""
     label_column: str | None = None
     group_by: str | None = None
+    anonymous_group_by: str | None = None
+    """In an export, the `--group-by` column whose values `Entry.anonymous_group` replaces."""
     hierarchy: tuple[str, ...] = ()
     """The columns of the coarser labels, finest first."""
     entries: Sequence[Entry] = ()
@@ -75,17 +75,17 @@ class Catalog:
         return [list(dict.fromkeys(values)) for values in self.reference_levels]
 
 
-def read_catalog(connection: Connection, version: int) -> Catalog:
-    """Read the database that is attached as `catalog`, and has the format `version`."""
+def read_catalog(connection: Connection) -> Catalog:
+    """Read the database that `attach_catalog` has attached."""
     (build,) = fetch_table(connection, "FROM catalog.build")
-    build = {**_FORMAT_1_DEFAULTS, **build}
     filters = connection.execute("SELECT file FROM catalog.filters ORDER BY position").fetchall()
     rows = connection.execute(
-        f"SELECT sample, lanes, digest, fragments, {'anonymous_group' if version > 1 else 'NULL'}, "
-        "label, latitude, longitude, role = 'control', metadata FROM catalog.samples ORDER BY position"
+        "SELECT sample, lanes, digest, fragments, anonymous_group, label, latitude, longitude, "
+        "role = 'control', metadata FROM catalog.samples ORDER BY position"
     ).fetchall()
+    parse_lanes = cache(_parse_lanes)  # the samples of a table share theirs
     entries = [
-        Entry(Sample(name, _parse_lanes(lanes), *description), digest, fragment_count, anonymous_group)
+        Entry(Sample(name, parse_lanes(lanes), *description), digest, fragment_count, anonymous_group)
         for name, lanes, digest, fragment_count, anonymous_group, *description in rows
     ]
     has_features = build["kind"] == "table"
@@ -94,11 +94,12 @@ def read_catalog(connection: Connection, version: int) -> Catalog:
         filters=[name for (name,) in filters],
         label_column=build["label_column"],
         group_by=build["group_by"],
-        hierarchy=tuple(build["hierarchy"]),
+        anonymous_group_by=build["anonymous_group_by"],
+        hierarchy=tuple(build["hierarchy"] or ()),
         entries=entries,
         kind=build["kind"],
-        methods=tuple(build["methods"]),
-        encoder_version=build["encoder_version"],
+        methods=tuple(build["methods"] or ()),
+        encoder_version=build["encoder_version"] or 1,
         features=dict(connection.execute("FROM catalog.features").fetchall()) if has_features else {},
     )
 
@@ -162,11 +163,26 @@ def resolve_hierarchy(references: Sequence[Sample], columns: Sequence[str]) -> l
 
 
 def attach_catalog(connection: Connection, layout: IndexDirectory, manifest: BuildManifest) -> None:
-    """DuckDB verifies each block that it reads, so the file is not checksummed first."""
+    """Attach the build's catalog as `catalog`. The tables and columns that an older one lacks are empty.
+
+    DuckDB verifies each block that it reads, so the file is not checksummed first.
+    """
     path = layout.builds / manifest.build_id / CATALOG
+    is_current = manifest.format == FORMAT
     try:
-        attach_database(connection, path, "catalog")
+        attach_database(connection, path, "catalog" if is_current else "stored")
+        if not is_current:
+            _create_current_views(connection)
     except duckdb.Error as error:
         if not path.exists():
             raise CorruptFileError(layout.root, f"{path} is missing") from error
         raise CorruptFileError(path, error) from error
+
+
+def _create_current_views(connection: Connection) -> None:
+    create_empty_tables(connection, "blank", "catalog")
+    connection.execute("ATTACH ':memory:' AS catalog; USE memory")
+    stored_tables = list_tables(connection, "stored")
+    for table in list_tables(connection, "blank"):
+        stored_rows = f"UNION ALL BY NAME FROM stored.{table}" if table in stored_tables else ""
+        connection.execute(f"CREATE VIEW catalog.{table} AS FROM blank.{table} {stored_rows}")

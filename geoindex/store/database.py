@@ -4,15 +4,19 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import duckdb
 
 from geoindex.errors import GeoindexError
 from geoindex.runtime.table import Table
+from geoindex.store import sql_files
+from geoindex.store.locks import supports_posix_locks
 
 Connection = duckdb.DuckDBPyConnection
 type Tables = Mapping[str, Sequence[Mapping[str, Any]]]
+
+_UNLOCKED_PROTOCOL = "geoindex-unlocked"
 
 
 def get_utc_now() -> datetime:
@@ -37,9 +41,53 @@ def check_database_path(path: Path) -> None:
         raise GeoindexError(f"DuckDB cannot use {path}: the path has a question mark, or is not UTF-8.")
 
 
+def _register_unlocked_file_system(connection: Connection) -> None:
+    from fsspec.implementations.local import LocalFileSystem
+
+    class UnlockedFileSystem(LocalFileSystem):
+        protocol = _UNLOCKED_PROTOCOL
+
+        @classmethod
+        def _strip_protocol(cls, path: str) -> str:
+            return path.removeprefix(f"{_UNLOCKED_PROTOCOL}://")
+
+        def _open(self, path: str, mode: str = "rb", **options: Any) -> BinaryIO:
+            """DuckDB asks for "wb" to append to its log, so no mode truncates."""
+            if mode == "rb":
+                return Path(path).open("rb", buffering=0)
+            Path(path).touch()
+            return Path(path).open("r+b" if "+" in mode else "ab")
+
+    if not connection.filesystem_is_registered(_UNLOCKED_PROTOCOL):
+        connection.register_filesystem(UnlockedFileSystem())
+
+
 def attach_database(connection: Connection, path: Path, name: str, writable: bool = False) -> None:
+    """Attach `path` as `name`. Where the file system has no POSIX locks, DuckDB uses Python's file objects.
+
+    Its lock is not needed: a catalog has one writer and then never changes, and results have `acquire_lock`.
+    """
     literal = str(path.absolute()).replace("'", "''")
-    connection.execute(f"ATTACH '{literal}' AS {name} (TYPE duckdb{'' if writable else ', READ_ONLY'})")
+    suffix = f"AS {name} (TYPE duckdb{'' if writable else ', READ_ONLY'})"
+    is_new = writable and not path.exists()
+    try:
+        connection.execute(f"ATTACH '{literal}' {suffix}")
+    except duckdb.IOException:
+        if not path.exists() or supports_posix_locks(path):
+            raise
+        if is_new:  # the failed attempt has left an empty file
+            path.unlink()
+        _register_unlocked_file_system(connection)
+        connection.execute(f"ATTACH '{_UNLOCKED_PROTOCOL}://{literal}' {suffix}")
+
+
+def create_empty_tables(connection: Connection, database: str, script: str) -> None:
+    """Attach and use a new `database` in memory, with the tables of schema/`script`.sql."""
+    connection.execute(f"ATTACH ':memory:' AS {database}; USE {database}; {sql_files.read_script(script)}")
+
+
+def list_tables(connection: Connection, database: str) -> list[str]:
+    return [name for (name,) in connection.execute(f"SHOW TABLES FROM {database}").fetchall()]
 
 
 def _check_keys(location: str, values: Iterable[Any], column_type: Any) -> None:
@@ -69,6 +117,13 @@ def insert_rows(connection: Connection, tables: Tables) -> None:
             text = json.dumps(rows, ensure_ascii=False, default=str).encode(errors="replace").decode()
             statement = f"INSERT INTO {table} SELECT row.* FROM (SELECT unnest(from_json(?, ?)) AS row)"
             connection.execute(statement, [text, json.dumps(structure)])
+
+
+def insert_columns(connection: Connection, table: str, columns: Mapping[str, Any]) -> None:
+    """Append rows that are given as a numpy array for each column."""
+    connection.register("batch", dict(columns))
+    connection.execute(f"INSERT INTO {table} BY NAME SELECT * FROM batch")
+    connection.unregister("batch")
 
 
 def fetch_table(connection: Connection, query: str, parameters: Iterable[Any] = ()) -> Table:

@@ -104,6 +104,15 @@ def format_os_error(error: OSError) -> str:
     return os.strerror(error.errno) if error.errno else str(error)
 
 
+def map_file(path: Path) -> mmap.mmap:
+    """Return a mapping, which keeps the file readable after its deletion and takes no file descriptor."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ, trackfd=False)
+    finally:
+        os.close(descriptor)
+
+
 def compute_file_checksum(path: Path, start: int = 0, stop: int | None = None) -> str:
     """Return the XXH3-128 of the bytes from `start` to `stop`, or to the end of the file.
 

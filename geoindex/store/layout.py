@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import duckdb
 from xxhash import xxh3_128_hexdigest
 
 from geoindex.errors import GeoindexError
+from geoindex.runtime.codec import from_stored, to_stored
 from geoindex.store.files import (
     HEADER_MAGIC,
     PARTIAL_NAME,
@@ -26,15 +27,10 @@ from geoindex.store.files import (
 
 FORMAT = 3
 CATALOG = "catalog.duckdb"
+TABLE_FILE = "table.h5"
+"""In a build of abundance tables, holds every sample in place of the files in samples/."""
 _MARKER = "GEOINDEX"
 _BUILD_ID = re.compile(r"\d{6}-[0-9a-f]{8}")
-_MANIFEST_KEYS = {
-    "build_id": "build",
-    "checksums": "checksums",
-    "model_files": "model_files",
-    "model_version": "model_version",
-}
-"""The stored key of each field of `BuildManifest`, besides `format`. Format 1 lacks the last two."""
 
 
 def check_format(path: Path, version: int) -> None:
@@ -48,10 +44,11 @@ def check_format(path: Path, version: int) -> None:
 class BuildManifest:
     """The content of the file CURRENT."""
 
-    build_id: str
+    build_id: str = field(metadata={"key": "build"})
     checksums: Mapping[str, str]
     """`size:checksum` of each file of the build that does not hold its own checksum."""
     model_files: Sequence[str] = ()
+    """Every HDF5 file of the build. Format 1 lists them in `checksums`."""
     model_version: int | None = None
     format: int = FORMAT
 
@@ -59,8 +56,9 @@ class BuildManifest:
         return (self.format, self.model_version) == (FORMAT, model_version)
 
 
-def _compute_manifest_checksum(version: int, stored: Mapping[str, Any]) -> str:
-    return xxh3_128_hexdigest(json.dumps([version, stored]).encode())[:16]
+def _compute_manifest_checksum(document: Mapping[str, Any]) -> str:
+    stored = {key: value for key, value in document.items() if key not in ("format", "seal")}
+    return xxh3_128_hexdigest(json.dumps([document["format"], stored]).encode())[:16]
 
 
 @dataclass(frozen=True)
@@ -101,13 +99,11 @@ class IndexDirectory:
         try:
             document = json.loads(self.manifest_path.read_bytes())
             check_format(self.root, document["format"])
-            stored = {key: document[key] for key in _MANIFEST_KEYS.values() if key in document}
-            if document["seal"] != _compute_manifest_checksum(document["format"], stored):
+            if document["seal"] != _compute_manifest_checksum(document):
                 raise ValueError("its checksum does not match")
         except (ValueError, KeyError, TypeError) as error:
             raise CorruptFileError(self.manifest_path, error) from error
-        values = {name: stored[key] for name, key in _MANIFEST_KEYS.items() if key in stored}
-        return BuildManifest(**values, format=document["format"])
+        return from_stored(BuildManifest, document)
 
     def get_switch_time_ns(self) -> int:
         """Return the file system's time at which the current build became current."""
@@ -142,8 +138,8 @@ class IndexDirectory:
         parents = [self.builds] if self.build_root else [self.builds, self.samples, self.filters]
         for path in (*directory.iterdir(), directory, *parents):
             sync_path(path)
-        stored = {key: getattr(manifest, name) for name, key in _MANIFEST_KEYS.items()}
-        document = {"format": FORMAT, **stored, "seal": _compute_manifest_checksum(FORMAT, stored)}
+        document = to_stored(manifest)
+        document["seal"] = _compute_manifest_checksum(document)
         with atomic_write(self.manifest_path) as partial:
             partial.write_text(json.dumps(document, indent=1))
         sync_path(self.manifest_path.parent)

@@ -3,15 +3,13 @@
 import errno
 import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from geoindex.errors import GeoindexError
 
-_POLL_INTERVAL_SECONDS = 0.02
-_FLOCK_UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
+_LOCKS_UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
 
 
 class LockTimeoutError(GeoindexError):
@@ -19,15 +17,14 @@ class LockTimeoutError(GeoindexError):
         super().__init__(f"Another process is writing to {path.parent}. Try again when it ends.")
 
 
-def _acquire_flock(descriptor: int, path: Path, timeout: float) -> None:
-    deadline = time.monotonic() + timeout
-    while True:
-        try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                raise LockTimeoutError(path) from None
-            time.sleep(_POLL_INTERVAL_SECONDS)
+def supports_posix_locks(path: Path) -> bool:
+    """Return False if the file system of the file `path` cannot take the locks that DuckDB takes."""
+    try:
+        with path.open("rb") as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in _LOCKS_UNSUPPORTED
+    return True
 
 
 @contextmanager
@@ -41,16 +38,20 @@ def acquire_lock(path: Path, timeout: float) -> Iterator[None]:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         stack.callback(os.close, descriptor)
         try:
-            _acquire_flock(descriptor, path, timeout)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            if error.errno not in _FLOCK_UNSUPPORTED:
-                raise
-            from filelock import SoftFileLock, Timeout  # imports asyncio, which `sql` should not wait for
+            import filelock  # imports asyncio, which an uncontended `sql` should not wait for
 
-            soft_path = path.with_name(f"{path.name}.pid")
-            try:
+            lock: filelock.BaseFileLock
+            if isinstance(error, BlockingIOError):
+                lock = filelock.UnixFileLock(path, timeout)
+            elif error.errno in _LOCKS_UNSUPPORTED:
                 # The first attempt only removes the file of a holder that has died.
-                stack.enter_context(SoftFileLock(soft_path, timeout=max(timeout, 0.2)))
-            except Timeout:
-                raise LockTimeoutError(soft_path) from None
+                lock = filelock.SoftFileLock(path.with_name(f"{path.name}.pid"), max(timeout, 0.2))
+            else:
+                raise
+            try:
+                stack.enter_context(lock)
+            except filelock.Timeout:
+                raise LockTimeoutError(path) from None
         yield

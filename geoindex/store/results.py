@@ -13,7 +13,15 @@ import duckdb
 
 from geoindex.errors import GeoindexError, warn
 from geoindex.store import sql_files
-from geoindex.store.database import Connection, Tables, attach_database, connect_database, insert_rows
+from geoindex.store.database import (
+    Connection,
+    Tables,
+    attach_database,
+    connect_database,
+    create_empty_tables,
+    insert_rows,
+    list_tables,
+)
 from geoindex.store.files import CorruptFileError, atomic_write, path_exists
 from geoindex.store.locks import acquire_lock
 
@@ -28,21 +36,17 @@ def _get_log_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.wal")
 
 
-def _create_empty_tables(connection: Connection, database: str) -> None:
-    connection.execute(f"ATTACH ':memory:' AS {database}; USE {database}; {sql_files.read_script('results')}")
-
-
-def _plan_upgrade(connection: Connection) -> str:
-    """Return the SQL that adds to the attached `results` each column of schema/results.sql that it lacks."""
-    existing_tables = {name for (name,) in connection.execute("SHOW TABLES FROM results").fetchall()}
+def _plan_upgrade(connection: Connection, name: str = "results") -> str:
+    """Return the SQL that adds to the database `name` each column of schema/results.sql that it lacks."""
+    existing_tables = list_tables(connection, name)
     if not existing_tables:
         return sql_files.read_script("results")
-    _create_empty_tables(connection, "expected")
+    create_empty_tables(connection, "expected", "results")
     statements = []
-    for (table,) in connection.execute("SHOW TABLES FROM expected").fetchall():
+    for table in list_tables(connection, "expected"):
         if table not in existing_tables:
             raise GeoindexError(f"It is not a geoindex results file: it has no table {table}.")
-        expected, existing = connection.table(f"expected.{table}"), connection.table(f"results.{table}")
+        expected, existing = connection.table(f"expected.{table}"), connection.table(f"{name}.{table}")
         statements += [
             f"ALTER TABLE {table} ADD COLUMN {column} {column_type};"
             for column, column_type in zip(expected.columns, expected.types, strict=True)
@@ -95,22 +99,33 @@ def _copy_results(path: Path, copy: Path) -> None:
             shutil.copyfile(_get_log_path(path), _get_log_path(copy))
 
 
-def attach_results(connection: Connection, path: Path) -> None:
-    """Attach a read-only snapshot of `path` as `results`, in the current schema. `path` is not changed."""
+def attach_results(connection: Connection, path: Path, name: str = "results") -> None:
+    """Attach a read-only snapshot of `path` as `name`, in the current schema. `path` is not changed."""
     if not path_exists(path):
-        _create_empty_tables(connection, "results")
+        create_empty_tables(connection, name, "results")
         return
     try:
         with TemporaryDirectory() as directory:  # the copy stays readable after it is deleted
             _copy_results(path, copy := Path(directory) / path.name)
-            attach_database(connection, copy, "results")
-            if _plan_upgrade(connection):
-                connection.execute("DETACH results")
+            attach_database(connection, copy, name)
+            if _plan_upgrade(connection, name):
+                connection.execute(f"DETACH {name}")
                 with _open_transaction(copy):
                     pass
-                attach_database(connection, copy, "results")
+                attach_database(connection, copy, name)
     except (OSError, duckdb.Error, GeoindexError) as error:
         raise GeoindexError(f"{path} cannot be read: {error}") from error
+
+
+def include_evaluations(connection: Connection, path: Path) -> None:
+    """Shadow each evaluation table of the attached `results` with a view that adds the rows of `path`."""
+    attach_results(connection, path, "other_results")
+    for table in list_tables(connection, "results"):
+        if "evaluation_id" in connection.table(f"results.{table}").columns:
+            connection.execute(
+                f"CREATE VIEW memory.{table} AS FROM results.{table} UNION ALL BY NAME "
+                f"FROM other_results.{table} ANTI JOIN results.evaluations USING (evaluation_id)"
+            )
 
 
 def check_results(path: Path) -> None:
@@ -118,7 +133,7 @@ def check_results(path: Path) -> None:
     with connect_database() as connection:
         attach_results(connection, path)
         try:
-            for (table,) in connection.execute("SHOW TABLES FROM results").fetchall():
+            for table in list_tables(connection, "results"):
                 connection.execute(f'SELECT max(hash(COLUMNS(*))) FROM results."{table}"').fetchall()
         except duckdb.Error as error:
             raise CorruptFileError(path, error) from error

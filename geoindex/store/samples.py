@@ -1,8 +1,9 @@
 """Sample files: all that is kept of a sample, without its name or label. See docs/format.md."""
 
 import json
+import mmap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -26,9 +27,10 @@ from geoindex.encode.sample import (
 )
 from geoindex.encode.scan import EncodingContext
 from geoindex.encode.signatures import SparseCounts, compute_signatures
+from geoindex.encode.tables import EncodedTable, TableRow, make_csr
 from geoindex.errors import GeoindexError
-from geoindex.reads.sources import Source
 from geoindex.runtime.arrays import Bytes, Counts, Floats32, Hashes, Ints
+from geoindex.runtime.codec import from_stored, to_stored
 from geoindex.runtime.disk_arrays import Column
 from geoindex.runtime.intrinsics import load_word
 from geoindex.runtime.jit import kernel
@@ -123,178 +125,121 @@ class DecodedColumn:
         return self.decode(start, max(start, stop))
 
 
-_DATASET_NAMES = {
-    "low_bytes": "sketch_low_bytes",
-    "bucket_sizes": "sketch_bucket_sizes",
-    "repeat_bits": "sketch_repeat_bits",
-    "repeat_counts": "sketch_repeat_counts",
-    "hashes": "sketch_hashes",
-    "counts": "sketch_counts",
-    "exact_hashes": "exact_hashes",
-    "exact_counts": "exact_counts",
-    "centroids": "tree_centroids",
-    "sizes": "tree_sizes",
-    "parents": "tree_parents",
-    "dense_signatures": "signature_counts",
-    "signature_nonzero_bits": "signature_nonzero_bits",
-    "signature_repeat_bits": "signature_repeat_bits",
-    "signature_repeat_counts": "signature_repeat_counts",
-    "signature_mean": "signature_mean",
-    "feature_names": "feature_names",
-}
-"""The stored name of each array. `dense_signatures` occurs only in format 1."""
-_PROTOCOL_PREFIX = "protocol_"
-_METADATA_KEYS = {
-    "encoder_version": "encoder",
-    "settings": "settings",
-    "filter_checksums": "filters",
-    "provenance": "origin",
-    "fragment_counts": "tally",
-    "threshold": "threshold",
-    "has_abundance": "counted",
-    "level_sizes": "level_sizes",
-    "is_relative": "relative",
-    "protocol": "protocol",
-}
-"""The stored key of each item of the metadata. Format 1 lacks the last two."""
-_PROVENANCE_KEYS = {"content_digest": "content", "sources": "sources", "salvaged": "salvaged"}
-_SOURCE_KEYS = {"file": "file", "checksum": "checksum"}
-_FRAGMENT_COUNT_KEYS = {
-    "fragments": "fragments",
-    "merged": "merged",
-    "excluded_by": "excluded_by",
-    "kept": "kept",
-    "cleaning": "cleaning",
-}
+@dataclass(frozen=True)
+class EncodingParameters:
+    """Everything besides the input files that determines an encoded sample."""
 
-_TREE_ARRAYS = ("centroids", "sizes", "parents")
-_SIGNATURE_ARRAYS = ("signature_nonzero_bits", "signature_repeat_bits", "signature_repeat_counts")
-_COMPRESSED_DATASETS = {_DATASET_NAMES[name] for name in ("centroids", *_SIGNATURE_ARRAYS, "feature_names")}
+    encoder_version: int = field(metadata={"key": "encoder"})
+    settings: Mapping[str, Any]
+    filter_checksums: Sequence[str] = field(metadata={"key": "filters"})
+
+    @staticmethod
+    def from_context(context: EncodingContext) -> EncodingParameters:
+        checksums = tuple(host.checksum for host in context.filters)
+        settings = context.settings.encoding_settings.to_stored()
+        return EncodingParameters(pipeline.ENCODER_VERSION, settings, checksums)
+
+
+@dataclass(frozen=True)
+class SampleMetadata:
+    """With `EncodingParameters`, the attribute `about` of a sample file."""
+
+    provenance: Provenance = field(metadata={"key": "origin"})
+    fragment_counts: FragmentCounts | None = field(metadata={"key": "tally"})
+    threshold: int
+    has_abundance: bool = field(metadata={"key": "counted"})
+    level_sizes: Sequence[int]
+    is_relative: bool = field(default=False, metadata={"key": "relative"})
+    protocol: Mapping[str, Any] | None = None
+
+
+_PROTOCOL_PREFIX = "protocol_"
+_TREE_DATASETS = [f"tree_{level_field.name}" for level_field in fields(Level)]
+_SIGNATURE_DATASETS = [f"signature_{name}" for name in SparseCounts._fields]
+_COMPRESSED_DATASETS = {"tree_centroids", *_SIGNATURE_DATASETS, "feature_names"}
 _MIN_PACKED_HASHES = 4096
 """A smaller sketch is stored as it is: two more datasets would cost more than packing saves."""
 
 
-def _to_stored(values: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-    return {keys[name]: value for name, value in values.items()}
-
-
-def _from_stored(stored: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-    return {name: stored[key] for name, key in keys.items() if key in stored}
-
-
-def get_encoding_parameters(encoder: EncodingContext) -> dict[str, Any]:
-    """Return everything besides the input files that determines an encoded sample."""
-    return {
-        "encoder_version": pipeline.ENCODER_VERSION,
-        "settings": encoder.settings.encoding_settings.to_stored(),
-        "filter_checksums": [host.checksum for host in encoder.filters],
-    }
+def _encode_json(value: Any) -> Bytes:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
 def _list_arrays(sample: EncodedSample) -> dict[str, Column]:
     hashes, counts = sample.sketch.hashes, sample.sketch.counts
-    arrays: dict[str, Column] = (
-        pack_sketch(hashes, counts)._asdict()
-        if len(hashes) >= _MIN_PACKED_HASHES
-        else {"hashes": hashes, "counts": counts}
+    is_packed = len(hashes) >= _MIN_PACKED_HASHES
+    sketch: Mapping[str, Column] = (
+        pack_sketch(hashes, counts)._asdict() if is_packed else {"hashes": hashes, "counts": counts}
     )
+    arrays: dict[str, Column] = {f"sketch_{name}": array for name, array in sketch.items()}
     if sample.tree:
-        arrays |= {
-            name: np.concatenate([getattr(level, name) for level in sample.tree]) for name in _TREE_ARRAYS
-        }
+        columns = zip(*(vars(level).values() for level in sample.tree), strict=True)
+        arrays |= zip(_TREE_DATASETS, map(np.concatenate, columns), strict=True)
     if sample.signature_counts is not None and len(sample.signature_counts):
-        arrays |= zip(_SIGNATURE_ARRAYS, SparseCounts.from_dense(sample.signature_counts), strict=True)
+        arrays |= zip(_SIGNATURE_DATASETS, SparseCounts.from_dense(sample.signature_counts), strict=True)
     if sample.signature_mean is not None:
         arrays["signature_mean"] = sample.signature_mean
     if sample.exact:
         arrays |= {"exact_hashes": sample.exact.hashes, "exact_counts": sample.exact.counts}
     if sample.feature_names is not None:
-        arrays["feature_names"] = np.frombuffer(json.dumps(list(sample.feature_names)).encode(), np.uint8)
-    protocol_arrays = {_PROTOCOL_PREFIX + name: array for name, array in sample.protocol_arrays.items()}
-    return _to_stored(arrays, _DATASET_NAMES) | protocol_arrays
+        arrays["feature_names"] = _encode_json(list(sample.feature_names))
+    return arrays | {_PROTOCOL_PREFIX + name: array for name, array in sample.protocol_arrays.items()}
 
 
 def write_sample(
-    path: Path, sample: EncodedSample, parameters: Mapping[str, Any], sync: bool = False
+    path: Path, sample: EncodedSample, parameters: EncodingParameters, sync: bool = False
 ) -> None:
-    """`parameters` are those of `get_encoding_parameters`. `sync` is that of `write_arrays`."""
-    sources = [_to_stored(vars(source), _SOURCE_KEYS) for source in sample.provenance.sources]
-    counts = sample.fragment_counts
-    metadata = {
-        **parameters,
-        "provenance": _to_stored({**vars(sample.provenance), "sources": sources}, _PROVENANCE_KEYS),
-        "fragment_counts": counts and _to_stored(vars(counts), _FRAGMENT_COUNT_KEYS),
-        "threshold": sample.threshold,
-        "has_abundance": sample.has_abundance,
-        "level_sizes": [len(level.sizes) for level in sample.tree],
-        "is_relative": sample.is_relative,
-        "protocol": sample.protocol and sample.protocol.to_stored(),
-    }
-    write_arrays(path, _to_stored(metadata, _METADATA_KEYS), _list_arrays(sample), _COMPRESSED_DATASETS, sync)
+    """`sync` is that of `write_arrays`."""
+    metadata = SampleMetadata(
+        sample.provenance,
+        sample.fragment_counts,
+        sample.threshold,
+        sample.has_abundance,
+        [len(level.sizes) for level in sample.tree],
+        sample.is_relative,
+        sample.protocol.to_stored() if sample.protocol else None,
+    )
+    about = to_stored(parameters) | to_stored(metadata)
+    write_arrays(path, about, _list_arrays(sample), _COMPRESSED_DATASETS, sync)
 
 
 class StoredSample:
     """A sample file. Arrays are read at each access and never held, so thousands may be open."""
 
-    def __init__(self, path: Path, lazy: bool = False) -> None:
-        """`lazy` is that of `ArrayFile.open`."""
-        self.path = path
-        self._file = ArrayFile.open(path, lazy)
-        self._metadata = metadata = _from_stored(self._file.metadata, _METADATA_KEYS)
-        if "provenance" not in metadata:
+    def __init__(self, path: Path, lazy: bool = False, mapping: mmap.mmap | None = None) -> None:
+        """The arguments are those of `ArrayFile.open`."""
+        self.path, self.digest = path, path.stem
+        self._file = file = ArrayFile.open(path, lazy, mapping)
+        if "origin" not in file.metadata:
             raise GeoindexError(f"{path} is not an encoded sample.")
-        provenance = _from_stored(metadata["provenance"], _PROVENANCE_KEYS)
-        sources = tuple(Source(**_from_stored(source, _SOURCE_KEYS)) for source in provenance["sources"])
-        self.provenance = Provenance(**{**provenance, "sources": sources})
-        self.fragment_counts: FragmentCounts | None = None
-        if counts := _from_stored(metadata["fragment_counts"] or {}, _FRAGMENT_COUNT_KEYS):
-            self.fragment_counts = FragmentCounts(**{**counts, "excluded_by": tuple(counts["excluded_by"])})
-        self.threshold: int = metadata["threshold"]
-        self.has_abundance: bool = metadata["has_abundance"]
-        self.is_relative: bool = metadata.get("is_relative", False)
-        self._is_packed = self._has_array("low_bytes")
-        self.hash_count = self._get_shape("low_bytes" if self._is_packed else "hashes")[0]
-
-    def _has_array(self, name: str) -> bool:
-        return _DATASET_NAMES[name] in self._file.datasets
-
-    def _get_shape(self, name: str) -> Sequence[int]:
-        return self._file.datasets[_DATASET_NAMES[name]].shape
-
-    def _read_array(self, name: str) -> NDArray[Any]:
-        return self._file.read(_DATASET_NAMES[name])
-
-    def _get_column(self, name: str) -> Column:
-        return self._file.get_column(_DATASET_NAMES[name])
+        self.encoding_parameters = from_stored(EncodingParameters, file.metadata)
+        self._metadata = metadata = from_stored(SampleMetadata, file.metadata)
+        self.provenance, self.is_relative = metadata.provenance, metadata.is_relative
+        self.threshold, self.has_abundance = metadata.threshold, metadata.has_abundance
+        self.fragment_counts = self.tally = metadata.fragment_counts  # `tally` is its name in the public API
+        self._is_packed = "sketch_low_bytes" in file.datasets
+        self.hash_count = file.datasets["sketch_low_bytes" if self._is_packed else "sketch_hashes"].shape[0]
 
     def _decode_hashes(self, start: int, stop: int) -> Hashes:
-        width = self._get_shape("low_bytes")[1]
-        low_bytes = self._get_column("low_bytes")[start * width : stop * width]
-        return unpack_hashes(low_bytes, self._read_array("bucket_sizes"), start, stop)
+        width = self._file.datasets["sketch_low_bytes"].shape[1]
+        low_bytes = self._file.get_column("sketch_low_bytes")[start * width : stop * width]
+        return unpack_hashes(low_bytes, self._file.read("sketch_bucket_sizes"), start, stop)
 
     def _decode_counts(self, start: int, stop: int) -> Counts:
-        return unpack_counts(self._read_array("repeat_bits"), self._get_column("repeat_counts"), start, stop)
-
-    @property
-    def digest(self) -> str:
-        return self.path.stem
+        repeat_counts = self._file.get_column("sketch_repeat_counts")
+        return unpack_counts(self._file.read("sketch_repeat_bits"), repeat_counts, start, stop)
 
     @property
     def kind(self) -> SampleKind:
-        return "table" if self._has_array("feature_names") else "reads" if self.fragment_counts else "sketch"
-
-    @property
-    def encoding_parameters(self) -> dict[str, Any]:
-        return {name: self._metadata[name] for name in ("encoder_version", "settings", "filter_checksums")}
+        return "table" if "feature_names" in self._file.datasets else "reads" if self.tally else "sketch"
 
     @cached_property
     def settings(self) -> Settings:
-        return Settings.from_stored(self._metadata["settings"])
+        return Settings.from_stored(self.encoding_parameters.settings)
 
     @cached_property
     def protocol(self) -> ProtocolProfile | None:
-        stored = self._metadata.get("protocol")
-        return ProtocolProfile.from_stored(stored) if stored else None
+        return ProtocolProfile.from_stored(self._metadata.protocol) if self._metadata.protocol else None
 
     @property
     def protocol_arrays(self) -> ProtocolArrays:
@@ -302,35 +247,30 @@ class StoredSample:
         return {name.removeprefix(_PROTOCOL_PREFIX): self._file.read(name) for name in names}
 
     @property
-    def tally(self) -> FragmentCounts | None:
-        """The name of `fragment_counts` in the public API."""
-        return self.fragment_counts
-
-    @property
     def feature_names(self) -> list[str] | None:
         """For a sample of an abundance table, the name of each of `sketch.hashes`."""
-        return json.loads(self._read_array("feature_names").tobytes()) if self.kind == "table" else None
+        return json.loads(self._file.read("feature_names").tobytes()) if self.kind == "table" else None
 
     @property
     def sketch(self) -> Sketch:
         if self._is_packed:
             hashes, counts = self._decode_hashes(0, self.hash_count), self._decode_counts(0, self.hash_count)
         else:
-            hashes, counts = self._read_array("hashes"), self._read_array("counts")
+            hashes, counts = self._file.read("sketch_hashes"), self._file.read("sketch_counts")
         return Sketch(hashes, counts, self.threshold, self.has_abundance)
 
     @property
     def exact(self) -> SortedRun | None:
-        if not self._has_array("exact_hashes"):
+        if "exact_hashes" not in self._file.datasets:
             return None
-        return SortedRun(self._get_column("exact_hashes"), self._get_column("exact_counts"))
+        return SortedRun(self._file.get_column("exact_hashes"), self._file.get_column("exact_counts"))
 
     @property
     def kmers(self) -> SortedRun:
         if exact := self.exact:
             return exact
         if not self._is_packed:
-            return SortedRun(self._get_column("hashes"), self._get_column("counts"))
+            return SortedRun(self._file.get_column("sketch_hashes"), self._file.get_column("sketch_counts"))
         return SortedRun(
             cast(Column, DecodedColumn(self._decode_hashes, np.dtype(np.uint64), self.hash_count)),
             cast(Column, DecodedColumn(self._decode_counts, np.dtype(np.uint32), self.hash_count)),
@@ -338,44 +278,82 @@ class StoredSample:
 
     @property
     def tree(self) -> Tree:
-        sizes = self._metadata["level_sizes"]
-        arrays = [self._read_array(name) for name in _TREE_ARRAYS if sizes]
+        sizes = self._metadata.level_sizes
+        arrays = [self._file.read(name) for name in _TREE_DATASETS if sizes]
         bounds = pairwise(accumulate(sizes, initial=0))
         return tuple(Level(*(array[start:stop] for array in arrays)) for start, stop in bounds)
 
     @property
     def signature_counts(self) -> NDArray[Any]:
         """(n_stored_fragments, n_kmers): counts of the canonical k-mers, in alphabetical order."""
-        if self._has_array("dense_signatures"):
-            return self._read_array("dense_signatures")
-        if not self._has_array(_SIGNATURE_ARRAYS[0]):
+        if "signature_counts" in self._file.datasets:  # format 1
+            return self._file.read("signature_counts")
+        if _SIGNATURE_DATASETS[0] not in self._file.datasets:
             return np.empty((0, self.settings.signature_kmers), np.uint8)
-        return SparseCounts(*map(self._read_array, _SIGNATURE_ARRAYS)).to_dense(self.settings.signature_kmers)
+        return SparseCounts(*map(self._file.read, _SIGNATURE_DATASETS)).to_dense(
+            self.settings.signature_kmers
+        )
 
     @property
     def signatures(self) -> Floats32:
         """The same fragments as they were clustered: projected and centred if so set, and of unit length."""
-        mean = self._read_array("signature_mean") if self._has_array("signature_mean") else None
+        mean = self._file.read("signature_mean") if "signature_mean" in self._file.datasets else None
         return compute_signatures(self.signature_counts, self.settings, mean)
 
-    def describe_encoding_differences(self, encoder: EncodingContext) -> list[str]:
-        """Return one phrase for each parameter that differs from that of `encoder`."""
-        found, expected = self.encoding_parameters, get_encoding_parameters(encoder)
-        differences = self.settings.describe_differences(encoder.settings.encoding_settings)
-        if found["filter_checksums"] != expected["filter_checksums"]:
+    def describe_encoding_differences(self, context: EncodingContext) -> list[str]:
+        """Return a phrase for each parameter that conflicts with `context`. An earlier encoder does not."""
+        found, expected = self.encoding_parameters, EncodingParameters.from_context(context)
+        differences = self.settings.describe_differences(context.settings.encoding_settings)
+        if found.filter_checksums != expected.filter_checksums:
             found_text, expected_text = (
-                ", ".join(checksum[:8] for checksum in parameters["filter_checksums"])
+                ", ".join(checksum[:8] for checksum in parameters.filter_checksums)
                 for parameters in (found, expected)
             )
             differences.append(f"the host filters (--exclude) are [{found_text}], not [{expected_text}]")
-        if found["encoder_version"] != expected["encoder_version"]:
+        if found.encoder_version > expected.encoder_version:
             differences.append(
-                f"the encoder version is {found['encoder_version']}, not {expected['encoder_version']}"
+                f"the encoder version is {found.encoder_version}, not {expected.encoder_version}"
             )
         return differences
 
-    def check_encoding_parameters(self, encoder: EncodingContext) -> None:
-        if differences := self.describe_encoding_differences(encoder):
+    def check_encoding_parameters(self, context: EncodingContext) -> None:
+        if differences := self.describe_encoding_differences(context):
             raise GeoindexError(
                 f"{self.path} was encoded with other settings than the index's: {'; '.join(differences)}."
             )
+
+
+@dataclass(frozen=True)
+class StoredRow(TableRow):
+    """A sample of an index of tables. It has no reads, and so no signatures."""
+
+    digest: str
+
+    signatures = signature_counts = np.empty((0, 0), np.float32)
+
+
+type IndexedSample = StoredSample | StoredRow
+
+
+def write_table(path: Path, table: EncodedTable) -> None:
+    arrays = {
+        "feature_hashes": table.hashes,
+        "feature_names": _encode_json(list(table.feature_names)),
+        "counts": table.counts.data,
+        "columns": table.counts.indices,
+        "row_offsets": table.counts.indptr,
+        "is_relative": table.is_relative,
+        "origins": _encode_json(to_stored(table.provenances)),
+    }
+    write_arrays(path, {}, arrays, compressed=arrays)
+
+
+def read_table(file: ArrayFile) -> EncodedTable:
+    hashes = file.read("feature_hashes")
+    return EncodedTable(
+        hashes,
+        json.loads(file.read("feature_names").tobytes()),
+        make_csr(file.read("counts"), file.read("columns"), file.read("row_offsets"), len(hashes)),
+        file.read("is_relative"),
+        [from_stored(Provenance, origin) for origin in json.loads(file.read("origins").tobytes())],
+    )

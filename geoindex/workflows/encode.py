@@ -21,7 +21,7 @@ from geoindex.samples.suffixes import ENCODED_SUFFIX, SIGNATURE_SUFFIX
 from geoindex.settings import Resources, check_range
 from geoindex.store.build import BuildCache
 from geoindex.store.files import HEADER_MAGIC, atomic_write, check_output, copy_atomically, is_regular_file
-from geoindex.store.samples import StoredSample, get_encoding_parameters, write_sample
+from geoindex.store.samples import EncodingParameters, StoredSample, write_sample
 from geoindex.workflows.sample_selection import SampleSelection
 
 DEFAULT_SCALED = 1000
@@ -125,7 +125,7 @@ def save_sample(
     if isinstance(sample, StoredSample):
         copy_atomically(sample.path, path, sync)
     else:
-        write_sample(path, sample, get_encoding_parameters(encoder), sync)
+        write_sample(path, sample, EncodingParameters.from_context(encoder), sync)
 
 
 def summarize_fragment_counts(sample: Encoded, filters: Sequence[HostFilter]) -> dict[str, Any]:

@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from geoindex.encode.sample import EncodedSample, Provenance
-from geoindex.errors import GeoindexError
+from geoindex.errors import GeoindexError, warn
 from geoindex.runtime.formatting import format_truncated_list
 from geoindex.runtime.threads import map_ordered
 from geoindex.samples.sheets import normalize_column_name
@@ -24,8 +25,8 @@ from geoindex.store.files import (
     make_partial_path,
     path_exists,
 )
-from geoindex.store.layout import CATALOG, IndexDirectory, verify_build_file
-from geoindex.store.samples import StoredSample, write_sample
+from geoindex.store.layout import CATALOG, TABLE_FILE, IndexDirectory, verify_build_file
+from geoindex.store.samples import StoredSample, write_sample, write_table
 from geoindex.workflows.build.commit import create_catalog, make_manifest
 from geoindex.workflows.references import get_catalog_groups
 
@@ -46,20 +47,23 @@ def _select_metadata_keys(catalog: Catalog, columns: Sequence[str]) -> list[str]
     return [normalize_column_name(column) for column in (*columns, *catalog.hierarchy)]
 
 
-def _export_sample(source: IndexDirectory, target: IndexDirectory, digest: str) -> None:
-    stored = StoredSample(source.get_sample_path(digest))
+def _remove_sources(provenance: Provenance) -> Provenance:
+    return Provenance(provenance.content_digest, (), provenance.salvaged and _SALVAGED)
+
+
+def _export_sample(target: IndexDirectory, path: Path) -> None:
+    """The file is written anew, so an older one loses the consensus of its reads with its signatures."""
+    stored = StoredSample(path)
     sample = EncodedSample(
-        provenance=Provenance(stored.provenance.content_digest, (), stored.provenance.salvaged and _SALVAGED),
+        provenance=_remove_sources(stored.provenance),
         sketch=stored.sketch,
         fragment_counts=stored.fragment_counts,
         tree=stored.tree,
         exact=stored.exact,
-        feature_names=stored.feature_names,
-        is_relative=stored.is_relative,
         protocol=stored.protocol,
         protocol_arrays=stored.protocol_arrays,
     )
-    write_sample(target.get_sample_path(digest), sample, stored.encoding_parameters, sync=True)
+    write_sample(target.samples / path.name, sample, stored.encoding_parameters, sync=True)
 
 
 def _export_catalog(
@@ -71,6 +75,7 @@ def _export_catalog(
     variables = {
         "metadata_keys": list(metadata_keys),
         "group_by": catalog.group_by if keeps_groups else None,
+        "anonymous_group_by": None if keeps_groups else catalog.group_by or catalog.anonymous_group_by,
         "group_codes": [] if keeps_groups else get_catalog_groups(catalog).tolist(),
         "salvaged": _SALVAGED,
     }
@@ -90,13 +95,17 @@ def _write_export(
     directory.mkdir()
     _export_catalog(build, directory, metadata_keys, resources)
     copies = [(path, target.filters) for path in build.filter_paths]
-    copies += [(build.directory / name, directory) for name in build.manifest.model_files]
+    copies += [
+        (build.directory / name, directory) for name in build.manifest.model_files if name != TABLE_FILE
+    ]
     for path, target_directory in copies:
         copy_atomically(ArrayFile.open(path).path, target_directory / path.name)
-    digests = [entry.digest for entry in build.catalog.entries]
-    exports = map_ordered(partial(_export_sample, build.layout, target), digests, resources.threads)
+    if build.has_table:
+        provenances = list(map(_remove_sources, build.table.provenances))
+        write_table(directory / TABLE_FILE, replace(build.table, provenances=provenances))
+    exports = map_ordered(partial(_export_sample, target), build.sample_paths, resources.threads)
     for exported_count, _ in enumerate(exports, start=1):
-        resources.progress("Exporting", exported_count, len(digests))
+        resources.progress("Exporting", exported_count, len(build.sample_paths))
     target.set_current_build(make_manifest(directory))
 
 
@@ -118,3 +127,7 @@ def export_build(build: Build, output: Path, metadata_columns: Sequence[str], re
         raise WriteError(f"{output} cannot be written: {format_os_error(error)}.") from error
     finally:
         shutil.rmtree(partial_path, ignore_errors=True)
+    if build.has_table:
+        warn(f"{output} holds the whole abundance table of its samples.")
+    elif build.catalog.entries and not build.catalog.filters:
+        warn(f"{output} was built with no host filter, so its k-mers include any human DNA of its samples.")

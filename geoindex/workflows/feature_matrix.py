@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.sparse import csr_array
 
+from geoindex.encode.tables import EncodedTable, make_csr
 from geoindex.runtime.arrays import Hashes
+from geoindex.settings import Resources
 from geoindex.store.build import Build
-from geoindex.workflows.references import open_sample_files
+from geoindex.workflows.references import load_references
 
 if TYPE_CHECKING:
     import pandas
@@ -37,22 +39,13 @@ class FeatureMatrix:
 def read_feature_matrix(build: Build) -> FeatureMatrix:
     """Sketches are cut at the lowest threshold among them, so that 0 means absent in every row."""
     build.check_has_references()
-    references = build.catalog.references
-    files = open_sample_files(build)[: len(references)]
-    max_hash = min(file.threshold for file in files)
-    sketches = [file.sketch.filter_by_max_hash(max_hash) for file in files]
+    references, samples = build.catalog.references, load_references(build, Resources(1)).samples
+    names, labels = [sample.name for sample in references], [str(sample.label) for sample in references]
+    if isinstance(samples, EncodedTable):
+        return FeatureMatrix(names, labels, list(samples.feature_names), samples.counts.astype(np.int64))
+    max_hash = min(sample.threshold for sample in samples)
+    sketches = [sample.sketch.filter_by_max_hash(max_hash) for sample in samples]
     hashes, columns = np.unique(np.concatenate([sketch.hashes for sketch in sketches]), return_inverse=True)
     row_offsets = np.cumsum([0, *(len(sketch.hashes) for sketch in sketches)])
     counts = np.concatenate([sketch.counts for sketch in sketches], dtype=np.int64)
-    # scikit-learn's trees accept only 32-bit indices.
-    index_dtype = np.int32 if len(columns) < 2**31 else np.int64
-    return FeatureMatrix(
-        samples=[sample.name for sample in references],
-        labels=[str(sample.label) for sample in references],
-        features=[build.catalog.features[value] for value in hashes.tolist()]
-        if build.catalog.kind == "table"
-        else hashes,
-        values=csr_array(
-            (counts, columns.astype(index_dtype), row_offsets.astype(index_dtype)), (len(files), len(hashes))
-        ),
-    )
+    return FeatureMatrix(names, labels, hashes, make_csr(counts, columns, row_offsets, len(hashes)))

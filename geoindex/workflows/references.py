@@ -12,8 +12,6 @@ from geoindex.samples.sample import Sample
 from geoindex.settings import Resources
 from geoindex.store.build import Build
 from geoindex.store.catalog import Catalog, check_column, get_column_values
-from geoindex.store.layout import make_missing_file_error
-from geoindex.store.samples import StoredSample
 
 
 def _factorize_groups(values: Sequence[object]) -> Ints:
@@ -28,14 +26,22 @@ def get_group_codes(samples: Sequence[Sample], column: str | None) -> Ints:
 
 
 def get_catalog_groups(catalog: Catalog) -> Ints:
-    """Return the `--group-by` code of each reference, also in an export, which lacks that column."""
-    if catalog.group_by:
-        return _factorize_groups(get_column_values(catalog.references, catalog.group_by))
-    return _factorize_groups([entry.anonymous_group for entry in catalog.entries[: len(catalog.references)]])
+    """Return the `--group-by` code of each reference.
+
+    In an export, only samples that were added or updated since have that column. The others have an anonymous
+    group, which joins the named group of any of its members.
+    """
+    references, column = catalog.references, catalog.group_by or catalog.anonymous_group_by
+    values = get_column_values(references, column) if column else [None] * len(references)
+    pairs = list(zip((entry.anonymous_group for entry in catalog.entries), values, strict=False))
+    value_by_code: dict[int | None, str] = {
+        code: value for code, value in pairs if code is not None and value
+    }
+    return _factorize_groups([value or value_by_code.get(code, code) for code, value in pairs])
 
 
 def make_references(catalog: Catalog, stored: Sequence[Encoded], resources: Resources) -> References:
-    """`stored` has the file of each entry of `catalog`."""
+    """`stored` has the sample of each entry of `catalog`."""
     samples = catalog.references
     stored = EncodedTable.from_samples(stored) if catalog.kind == "table" else stored
     coordinates = np.array([(sample.latitude, sample.longitude) for sample in samples], float).reshape(-1, 2)
@@ -51,16 +57,7 @@ def make_references(catalog: Catalog, stored: Sequence[Encoded], resources: Reso
     )
 
 
-def open_sample_files(build: Build) -> list[StoredSample]:
-    """Return the file of each entry of the catalog. Each array is verified when it is first read."""
-    try:
-        return [
-            StoredSample(build.layout.get_sample_path(entry.digest), lazy=True)
-            for entry in build.catalog.entries
-        ]
-    except FileNotFoundError as error:
-        raise make_missing_file_error(build.layout, error) from error
-
-
 def load_references(build: Build, resources: Resources) -> References:
-    return make_references(build.catalog, open_sample_files(build), resources)
+    """Each array of a sample file is verified when it is first read."""
+    stored = [build.open_sample(position) for position in range(len(build.catalog.entries))]
+    return make_references(build.catalog, stored, resources)

@@ -27,9 +27,17 @@ def verify_index(layout: IndexDirectory, resources: Resources) -> int:
 def _verify_build(build: Build, resources: Resources) -> int:
     layout = build.layout
     verify_build_file(layout, build.manifest, CATALOG)
-    paths = [layout.get_sample_path(entry.digest) for entry in build.catalog.entries]
-    paths += [*build.filter_paths, *(build.directory / name for name in build.manifest.model_files)]
+    paths = [
+        *build.sample_paths,
+        *build.filter_paths,
+        *(build.directory / name for name in build.manifest.model_files),
+    ]
     checks: list[Callable[[], object]] = [partial(ArrayFile.open, path) for path in paths]
+    checks += [
+        partial(verify_build_file, layout, build.manifest, name)
+        for name in build.manifest.checksums
+        if name != CATALOG
+    ]
     checks += [partial(check_results, layout.results)] if layout.results.exists() else []
 
     def run_check(check: Callable[[], object]) -> str | None:

@@ -21,8 +21,8 @@ from geoindex.store.arrays import ArrayFile, write_arrays
 from geoindex.store.database import connect_database, insert_rows
 from geoindex.store.files import CorruptFileError
 from geoindex.store.samples import (
+    EncodingParameters,
     StoredSample,
-    get_encoding_parameters,
     pack_sketch,
     unpack_counts,
     unpack_hashes,
@@ -101,7 +101,9 @@ def test_sample_file_restores_sample_compactly(tmp_path, hash_count):
     sketch = Sketch(hashes, rng.geometric(0.8, hash_count).astype(np.uint32), MAX_HASH)
     signature_counts = rng.poisson(0.3, (200, 512)).astype(np.uint8)
     sample = EncodedSample(Provenance("0" * 32, ()), sketch, signature_counts=signature_counts)
-    write_sample(path := tmp_path / "sample.h5", sample, get_encoding_parameters(EncodingContext(Settings())))
+    write_sample(
+        path := tmp_path / "sample.h5", sample, EncodingParameters.from_context(EncodingContext(Settings()))
+    )
     stored = StoredSample(path, lazy=True)
     np.testing.assert_array_equal(stored.signature_counts, signature_counts, strict=True)
     for name in ("hashes", "counts"):

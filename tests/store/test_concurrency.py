@@ -229,7 +229,9 @@ def test_concurrently_encoded_files_give_same_index_as_reads(small_dataset, cli)
 
 
 @pytest.mark.parametrize("operation", ["evaluate", "compare"])
-def test_reader_of_sample_files_retries_after_concurrent_removal(small_dataset, monkeypatch, operation):
+def test_reader_of_sample_files_keeps_its_build_despite_concurrent_removal(
+    small_dataset, monkeypatch, operation
+):
     index, read_array = small_dataset.build_index("index", small_dataset.rows), ArrayFile.read
     removal_lock = threading.Lock()
 
@@ -243,9 +245,10 @@ def test_reader_of_sample_files_retries_after_concurrent_removal(small_dataset, 
 
     monkeypatch.setattr(ArrayFile, "read", remove_sample_first)
     if operation == "evaluate":
-        assert index.evaluate("sketch").summary[0]["samples"] == 8
+        assert index.evaluate("sketch").summary[0]["samples"] == 9
     else:
-        assert len(index.compare().samples) == 8
+        assert len(index.compare().samples) == 9
+    assert index.info()[0]["samples"] == len(list(index.path.glob("samples/*"))) == 8
 
 
 @pytest.mark.parametrize("error_number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])

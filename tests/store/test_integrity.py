@@ -5,13 +5,14 @@ import random
 import shutil
 
 import pytest
-from index_helpers import assert_no_unused_files, flip_bit, truncate_file
+from index_helpers import SETTINGS, assert_no_unused_files, flip_bit, track_opened_files, truncate_file
 
-from geoindex import GeoindexError, Index
+from geoindex import GeoindexError, GeoindexWarning, Index
 from geoindex.encode import pipeline
 from geoindex.store import files
 from geoindex.store.arrays import ArrayFile
 from geoindex.store.layout import IndexDirectory
+from geoindex.workflows.build import writer
 
 
 def test_verify_names_any_file_that_is_damaged_or_missing(small_dataset, cli):
@@ -54,7 +55,7 @@ def test_corrupt_index_is_rejected_and_can_be_repaired(small_dataset, cli):
     assert small_dataset.get_answers(index.path) == before
     file.unlink()
     small_dataset.survey.write_sample("ref0", "Osaka", 50)
-    with pytest.raises(GeoindexError, match="damaged or missing, and its reads have gone or changed"):
+    with pytest.raises(GeoindexError, match="damaged or missing, and the sample's files have changed"):
         index.remove("ref1")
     index.remove("ref0")
     assert_no_unused_files(index)
@@ -107,15 +108,42 @@ def test_add_restores_sample_file_that_is_corrupt_without_new_timestamp(small_da
     assert_no_unused_files(index)
 
 
-def test_index_of_other_encoder_version_accepts_no_reads(small_dataset, monkeypatch):
-    path = small_dataset.build_index("index", small_dataset.rows[:3]).path
-    monkeypatch.setattr(pipeline, "ENCODER_VERSION", 99)
-    index = Index.open(path)
+def set_encoder_version(monkeypatch, version: int) -> None:
+    for module in (pipeline, writer):
+        monkeypatch.setattr(module, "ENCODER_VERSION", version)
+
+
+def test_index_of_later_encoder_version_accepts_no_reads(small_dataset, monkeypatch):
+    with monkeypatch.context() as patch:
+        set_encoder_version(patch, 99)
+        index = small_dataset.build_index("index", small_dataset.rows[:3])
     index.remove("ref2")
     for operation in (
         lambda: index.query(small_dataset.swab),
         lambda: index.add(small_dataset.write_sheet(small_dataset.rows[3:4])),
         lambda: index.encode(small_dataset.swab, small_dataset.directory / "swab.h5"),
     ):
-        with pytest.raises(GeoindexError, match=r"encoder version \d+, but this geoindex has version 99"):
+        with pytest.raises(GeoindexError, match=r"encoder version 99, but this geoindex has version \d+"):
             operation()
+
+
+def test_only_force_encodes_reads_of_earlier_encoder_version_again(small_dataset, monkeypatch):
+    rows = small_dataset.rows[:4]
+    index = small_dataset.build_index("index", rows[:3])
+    index.encode(small_dataset.swab, swab := small_dataset.directory / "swab.h5")
+    set_encoder_version(monkeypatch, (version := pipeline.ENCODER_VERSION) + 1)
+    assert index.query(swab)[0].ranking == index.query(small_dataset.swab)[0].ranking
+    os.utime(rows[1]["reads1"], (0, 0))
+    all_rows = [*rows, {"sample": "swab", "label": "Lisbon", "reads1": swab, "reads2": ""}]
+    with track_opened_files() as opened:
+        index.add(all_rows)
+    assert opened == set(small_dataset.get_reads(rows[3]))
+
+    rows[2]["reads1"].unlink()
+    with track_opened_files() as opened, pytest.warns(GeoindexWarning, match="keep what was stored.*: ref2"):
+        Index.build(index.path, all_rows, settings=SETTINGS, force=True)
+    assert opened == {path for row in rows[:2] for path in small_dataset.get_reads(row)}
+    versions = [index.sample(row["sample"]).encoding_parameters.encoder_version - version for row in all_rows]
+    assert versions == [1, 1, 0, 1, 0]
+    with pytest.raises(GeoindexError, match="ref2: Its files do not exist, and the index has no copy with"):
+        Index.build(index.path, rows, force=True)

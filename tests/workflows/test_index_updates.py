@@ -211,7 +211,7 @@ def test_encoded_file_with_other_settings_is_rejected_with_differences(small_dat
     for attempt in (lambda: index.query(file), lambda: index.add(sheet)):
         with pytest.raises(GeoindexError, match=r"other\.h5 .* -k is 21, not 24; .*--order is 10.*--exclude"):
             attempt()
-    with pytest.raises(GeoindexError, match="was initialised otherwise: -k is 24, not 21"):
+    with pytest.raises(GeoindexError, match="has other settings from --init: -k is 24, not 21"):
         small_dataset.build_index("other", small_dataset.rows[:2], settings=Settings(k=24))
     flip_bit(file, 3000)
     with pytest.raises(GeoindexError, match=r"other\.h5 is damaged"):

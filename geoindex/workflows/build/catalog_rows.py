@@ -3,18 +3,21 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from geoindex.encode.host import HostFilter
+from geoindex.encode.tables import EncodedTable
 from geoindex.methods.interface import ModelArrays
 from geoindex.methods.model_version import MODEL_VERSION
+from geoindex.methods.references import References
 from geoindex.runtime.version import VERSION
 from geoindex.store.catalog import Catalog
-from geoindex.store.database import get_utc_now
+from geoindex.store.database import Connection, get_utc_now, insert_columns, insert_rows
 from geoindex.store.layout import FORMAT
-from geoindex.store.samples import StoredSample
+from geoindex.store.samples import IndexedSample
 from geoindex.workflows.encode import summarize_fragment_counts
 
 type Row = dict[str, Any]
@@ -30,11 +33,12 @@ _MODEL_COLUMNS = {
 
 def make_sample_rows(
     catalog: Catalog,
-    stored: Sequence[StoredSample],
+    stored: Sequence[IndexedSample],
     filters: Sequence[HostFilter],
     models: Mapping[str, ModelArrays],
 ) -> list[Row]:
     """`stored` has the file of each entry, and `models` the fitted arrays by method."""
+    format_lanes = cache(partial(json.dumps, default=str))  # the samples of a table share theirs
     rows = [
         {
             "position": position,
@@ -49,7 +53,7 @@ def make_sample_rows(
             "hashes": file.hash_count,
             "threshold": file.threshold,
             "anonymous_group": entry.anonymous_group,
-            "lanes": json.dumps(entry.sample.lanes, default=str),
+            "lanes": format_lanes(entry.sample.lanes),
             "digest": entry.digest,
         }
         for position, (entry, file) in enumerate(zip(catalog.entries, stored, strict=True))
@@ -90,6 +94,7 @@ def make_build_row(
         "settings": json.dumps(catalog.settings.to_stored()),
         "label_column": catalog.label_column,
         "group_by": catalog.group_by,
+        "anonymous_group_by": catalog.anonymous_group_by,
         "hierarchy": catalog.hierarchy,
         "kmer_threshold": int(np.asarray(models["kmers"]["threshold"])) if "kmers" in models else None,
         "calibrated": bool(models["combined"]["calibrated"]) if models else None,
@@ -115,12 +120,13 @@ def make_label_rows(catalog: Catalog) -> list[Row]:
     ]
 
 
-def make_feature_rows(stored: Sequence[StoredSample], known_names: Mapping[int, str]) -> list[Row]:
-    """Return a row for each feature of the table samples in `stored`. `known_names` saves reading names."""
-    names, used_hashes = dict(known_names), set[int]()
-    for file in (file for file in stored if file.kind == "table"):
-        hashes = set(ordered_hashes := file.sketch.hashes.tolist())
-        if not names.keys() >= hashes:
-            names.update(zip(ordered_hashes, file.feature_names or (), strict=True))
-        used_hashes |= hashes
-    return [{"hash": value, "name": names[value]} for value in sorted(used_hashes)]
+def insert_feature_rows(connection: Connection, table: EncodedTable, references: References) -> None:
+    """Fill `features` from `table`, and `class_entries` as the k-mer method does in an index of reads."""
+    features = zip(table.hashes.tolist(), table.feature_names, strict=True)
+    insert_rows(connection, {"features": [{"hash": value, "name": name} for value, name in features]})
+    if samples := EncodedTable.from_samples(references.samples):
+        entries = samples.count_samples_by_group(references.labels).tocsc().tocoo()
+        columns = {"hash": samples.hashes[entries.col], "label_id": entries.row}
+        insert_columns(
+            connection, "class_entries", columns | {"samples": entries.data, "support": entries.data}
+        )

@@ -13,6 +13,7 @@ import duckdb
 import scipy.linalg  # noqa: F401
 
 from geoindex.encode.host import HostFilter
+from geoindex.encode.tables import EncodedTable
 from geoindex.errors import warn
 from geoindex.methods.harmonization import describe_harmonization
 from geoindex.methods.interface import ModelArrays
@@ -26,6 +27,7 @@ from geoindex.store.database import Connection, attach_database, connect_databas
 from geoindex.store.files import WriteError, format_os_error, sync_path
 from geoindex.store.layout import (
     CATALOG,
+    TABLE_FILE,
     BuildManifest,
     IndexDirectory,
     compute_fingerprint,
@@ -34,7 +36,7 @@ from geoindex.store.layout import (
     delete_unlisted_files,
 )
 from geoindex.store.locks import acquire_lock
-from geoindex.store.samples import StoredSample
+from geoindex.store.samples import IndexedSample, StoredSample, write_table
 from geoindex.workflows.build import catalog_rows
 from geoindex.workflows.build.fit import fit_methods
 from geoindex.workflows.references import make_references
@@ -73,18 +75,19 @@ def _describe_protocols(catalog: Catalog, models: Mapping[str, ModelArrays]) -> 
 def write_build(
     directory: Path,
     catalog: Catalog,
-    stored: Sequence[StoredSample],
+    stored: Sequence[IndexedSample],
     filters: Sequence[HostFilter],
     resources: Resources,
     previous: Build | None,
 ) -> BuildManifest:
-    """Fit and write into `directory`. `stored` has the file of each entry of `catalog`.
+    """Fit and write into `directory`. `stored` has the sample of each entry of `catalog`.
 
     `previous` is a build with the same settings and model version, whose results may be reused.
     """
-    kinds = {file.kind for file in stored}
-    catalog = replace(catalog, kind="reads" if "reads" in kinds else next(iter(kinds), None))
-    references = make_references(catalog, stored, resources)
+    table = EncodedTable.from_samples(stored) if catalog.kind == "table" else None
+    if table:
+        write_table(directory / TABLE_FILE, table)
+    references = make_references(catalog, table or stored, resources)
     with limit_blas_threads(), create_catalog(directory, resources) as connection:
         models = fit_methods(directory, references, catalog, previous, connection)
         notes, warnings = _describe_protocols(catalog, models)
@@ -93,9 +96,10 @@ def write_build(
             "filters": catalog_rows.make_filter_rows(catalog, filters),
             "labels": catalog_rows.make_label_rows(catalog),
             "samples": catalog_rows.make_sample_rows(catalog, stored, filters, models),
-            "features": catalog_rows.make_feature_rows(stored, catalog.features),
         }
         insert_rows(connection, tables)
+        if table:
+            catalog_rows.insert_feature_rows(connection, table, references)
     for message in warnings:
         warn(message)
     return make_manifest(directory)
@@ -118,14 +122,12 @@ def lock_for_writing(layout: IndexDirectory) -> Iterator[None]:
         raise WriteError(f"{layout.root} cannot be written: {format_os_error(error)}{filename}.") from error
 
 
-def delete_unused_files(layout: IndexDirectory, build_id: str, catalog: Catalog, old: Catalog | None) -> None:
-    """`catalog` is that of the current build, `build_id`, and `old` that of the build which it replaced."""
-    used_names = {*catalog.filters, *(layout.get_sample_path(entry.digest).name for entry in catalog.entries)}
-    old_paths = [layout.get_sample_path(entry.digest) for entry in (old.entries if old else ())]
-    old_paths += [layout.filters / name for name in (old.filters if old else ())]
-    delete_unlisted_files(
-        layout, build_id, used_names, (path for path in old_paths if path.name not in used_names)
-    )
+def delete_unused_files(build: Build, old: Build | None) -> None:
+    """`build` is the current build, and `old` the one that it replaced."""
+    used_names = {path.name for path in (*build.filter_paths, *build.sample_paths)}
+    old_paths = (*old.filter_paths, *old.sample_paths) if old else ()
+    replaced_paths = (path for path in old_paths if path.name not in used_names)
+    delete_unlisted_files(build.layout, build.build_id, used_names, replaced_paths)
 
 
 def _list_unsynced_paths(
@@ -145,15 +147,15 @@ def _list_unsynced_paths(
 def commit_build(
     layout: IndexDirectory,
     catalog: Catalog,
-    entries: Sequence[tuple[Entry, StoredSample]],
+    entries: Sequence[tuple[Entry, IndexedSample]],
     filters: Sequence[HostFilter],
     resources: Resources,
     old: Build | None,
-    reuse_models: bool,
+    is_update: bool,
 ) -> None:
     """Write a build of `entries` with the configuration of `catalog`, and let it replace `old`.
 
-    Sample files are synced while the models are fitted. With `reuse_models`, `old` has the same settings.
+    Sample files are synced while the models are fitted. With `is_update`, `old` has the same settings.
     """
     # Only samples with identical content are ordered by name.
     ordered = sorted(
@@ -164,17 +166,23 @@ def commit_build(
             pair[0].sample.name,
         ),
     )
-    catalog, files = replace(catalog, entries=[entry for entry, _ in ordered]), [file for _, file in ordered]
-    previous = old if reuse_models and old and old.manifest.is_up_to_date(MODEL_VERSION) else None
+    stored = [sample for _, sample in ordered]
+    kinds = {sample.kind for sample in stored}
+    kind = "reads" if "reads" in kinds else next(iter(kinds), None)
+    catalog = replace(catalog, entries=[entry for entry, _ in ordered], kind=kind)
+    files = [sample for sample in stored if isinstance(sample, StoredSample) and kind != "table"]
+    previous = old if is_update and old and old.manifest.is_up_to_date(MODEL_VERSION) else None
     directory = layout.create_build_directory()
     try:
         with ThreadPoolExecutor(_SYNC_THREADS) as pool:
             syncs = pool.map(sync_path, [] if layout.build_root else _list_unsynced_paths(layout, files, old))
-            manifest = write_build(directory, catalog, files, filters, resources, previous)
+            manifest = write_build(directory, catalog, stored, filters, resources, previous)
             list(syncs)
     except BaseException:
         delete_build(directory)
         raise
     layout.set_current_build(manifest)
     if not layout.build_root:
-        delete_unused_files(layout, manifest.build_id, catalog, old.catalog if old else None)
+        build = Build(layout, manifest)
+        build.catalog = catalog
+        delete_unused_files(build, old)

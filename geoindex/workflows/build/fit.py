@@ -5,7 +5,7 @@ from pathlib import Path
 from threading import Lock
 
 from geoindex.errors import warn
-from geoindex.methods.interface import CatalogRows, Method, ModelArrays
+from geoindex.methods.interface import Method, ModelArrays
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
 from geoindex.methods.registry import METHODS, get_method
@@ -13,14 +13,7 @@ from geoindex.runtime.formatting import format_count, format_truncated_list
 from geoindex.runtime.threads import run_steps
 from geoindex.store.build import Build
 from geoindex.store.catalog import Catalog
-from geoindex.store.database import Connection
-
-
-def _insert_catalog_rows(connection: Connection, rows: CatalogRows) -> None:
-    table, columns = rows
-    connection.register("batch", dict(columns))
-    connection.execute(f"INSERT INTO {table} BY NAME SELECT * FROM batch")
-    connection.unregister("batch")
+from geoindex.store.database import Connection, insert_columns
 
 
 def fit_methods(
@@ -44,7 +37,7 @@ def fit_methods(
         fitted[method.name] = arrays = method.write(references, directory, reusable)
         for rows in method.iterate_catalog_rows(references, arrays, reusable):
             with connection_lock:
-                _insert_catalog_rows(connection, rows)
+                insert_columns(connection, *rows)
 
     resources = references.resources
     steps = [partial(fit_method, method) for method in methods]
