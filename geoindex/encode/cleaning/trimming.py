@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache, reduce
+from itertools import groupby
 from operator import add, or_
 
 import numpy as np
@@ -41,14 +42,14 @@ _MAX_SHORT_READ_LENGTH = 1000
 _ADAPTER_LETTERS = np.frombuffer(
     "".join(adapter[:VECTOR_BYTES] for adapter in ADAPTERS.values()).encode(), np.uint8
 )
-_SEED_COUNT, _MIN_SEED_MATCHES = 4, 2
+_MIN_SEED_MATCHES = 2
 """A position is a candidate if two of an adapter's first four tetramers match there."""
 _MATCH_SCORE, _MISMATCH_PENALTY = 2, 4
 _MIN_SCORE = 26
 """The log-odds, in bits, for some prefix of an adapter: 13 bases exactly, or 16 with one mismatch."""
 _MIN_END_SCORE = 16
 """The same for an adapter that the read's end cuts off: 8 bases exactly."""
-_MAX_MISMATCHES = (_MATCH_SCORE * VECTOR_BYTES - _MIN_END_SCORE) // (_MATCH_SCORE + _MISMATCH_PENALTY)
+_MAX_MISMATCHES = (_MATCH_SCORE * (VECTOR_BYTES - 1) - _MIN_END_SCORE) // (_MATCH_SCORE + _MISMATCH_PENALTY)
 _DIMER_OCTAMER_COUNT, _MIN_DIMER_HITS = 25, 7
 """A read is a dimer if this many of its first octamers are an adapter's: 14 consecutive bases, for one."""
 
@@ -80,13 +81,16 @@ def _store_tetramers(bases: Buffer, start: Value, tetramers: Buffer, offset: Val
 
 @simd
 def _match_seeds(tetramers: Buffer, start: Value) -> Value:
+    def match_tetramer(adapter: str, offset: int) -> Value:
+        tetramer = _encode_tetramer(list(adapter[offset : offset + 4].encode()))
+        return tetramers.load(start + offset).equals(tetramer).to_byte_mask()
+
     is_candidate = []
-    for adapter in map(str.encode, ADAPTERS.values()):
-        matches = [
-            tetramers.load(start + i).equals(_encode_tetramer(list(adapter[i : i + 4]))).to_byte_mask()
-            for i in range(0, 4 * _SEED_COUNT, 4)
-        ]
-        is_candidate.append(reduce(add, matches) < 1 - _MIN_SEED_MATCHES)
+    # Adapters that share their first three seeds are tested at once.
+    for prefix, adapters in groupby(ADAPTERS.values(), lambda adapter: adapter[:12]):
+        last_matches = reduce(or_, (match_tetramer(adapter, 12) for adapter in adapters))
+        negated_count = reduce(add, (match_tetramer(prefix, offset) for offset in (0, 4, 8)), last_matches)
+        is_candidate.append(negated_count < 1 - _MIN_SEED_MATCHES)
     return reduce(or_, is_candidate).to_bits()
 
 
@@ -102,6 +106,9 @@ def _is_adapter(bases: Bytes, start: int, end: int, position: int) -> bool:
     in_read_bits = make_prefix_bits(stop) & ~make_prefix_bits(first)
     for offset in range(0, len(_ADAPTER_LETTERS), VECTOR_BYTES):
         mismatch_bits = ~_match_letters(bases, position, _ADAPTER_LETTERS, offset) & in_read_bits
+        # No prefix that passes has this many mismatches so early.
+        if count_bits(mismatch_bits & make_prefix_bits(_MIN_SCORE // _MATCH_SCORE + 3)) > _MAX_MISMATCHES:
+            continue
         # A prefix has its highest score before a mismatch, or at the end.
         for mismatch_count in range(_MAX_MISMATCHES + 1):
             length = find_lowest_bit(mismatch_bits | 1 << stop) - first
@@ -134,21 +141,20 @@ def _find_adapter(bases: Bytes, start: int, end: int, tetramers: Bytes) -> int:
 
 @cache
 def _build_octamer_table() -> Bytes:
-    """Return 1 for each octamer of an adapter, indexed by the bytes of its two tetramers."""
+    """Return a bitmap of the adapters' octamers, indexed by the bytes of their two tetramers."""
     table = np.zeros(1 << 16, np.uint8)
     for adapter in map(str.encode, (*ADAPTERS.values(), *_FLOW_CELL_ENDS)):
         tetramers = np.array([_encode_tetramer(list(adapter[i : i + 4])) for i in range(len(adapter) - 3)])
         table[tetramers[:-4] | tetramers[4:] << 8] = 1
-    return table
+    return np.packbits(table, bitorder="little")
 
 
 @inlined
 def _count_adapter_octamers(tetramers: Bytes, count: int, step: int, octamer_table: Bytes) -> int:
     hit_count = 0
     for i in range(_MAX_MISSING_BASES, _MAX_MISSING_BASES + count, step):
-        hit_count += octamer_table[
-            tetramers[np.uint64(i)] | np.uint64(tetramers[np.uint64(i + 4)]) << np.uint64(8)
-        ]
+        first, second = tetramers[np.uint64(i)], tetramers[np.uint64(i + 4)]
+        hit_count += octamer_table[np.uint64(first >> 3 | second << 5)] >> (first & 7) & 1
     return hit_count
 
 
@@ -201,7 +207,7 @@ def _find_low_quality_tail(qualities: Bytes, start: int, end: int) -> int:
     """Return the start of a read's low-quality 3' tail, or `end`, by the algorithm of BWA and cutadapt."""
     deficit, max_deficit, tail_start = 0, 0, end
     for position in range(end - 1, start - 1, -1):
-        deficit += PHRED_OFFSET + _TAIL_PHRED - qualities[position]
+        deficit += PHRED_OFFSET + _TAIL_PHRED - qualities[np.uint64(position)]
         if deficit < 0:
             break
         if deficit > max_deficit:
@@ -275,7 +281,7 @@ def _trim_reads(
     flags: Bytes,
 ) -> None:
     bases, qualities, names, spans = reads
-    for row in range(len(spans)):
+    for row in range(np.uint64(len(spans))):
         start, end = spans[row, START], spans[row, END]
         search_start = max(start, end - _MAX_SHORT_READ_LENGTH)
         for i in range(0, end - search_start + _MAX_MISSING_BASES, VECTOR_BYTES):

@@ -191,6 +191,17 @@ def _compute_inertias(sums: Floats, sizes: Ints) -> Floats:
     return sizes - np.einsum("ij,ij->i", sums, sums) / np.maximum(sizes, 1)
 
 
+def _explains_variance(sums: Floats, sizes: Ints, min_fraction: float) -> bool:
+    """Return True if clusters are tight, as those of amplicons are. Only then do local optima differ much.
+
+    Variances are per degree of freedom, since any split of a few rows lowers their inertia by much.
+    """
+    row_count = int(sizes.sum())
+    total_inertia = _compute_inertias(sums.sum(axis=0, keepdims=True), sizes.sum(keepdims=True))[0]
+    within_variance = _compute_inertias(sums, sizes).sum() / (row_count - len(sizes))
+    return within_variance <= (1 - min_fraction) * total_inertia / (row_count - 1)
+
+
 def _train_clusters(
     rows: SparseRowMatrix, column_count: int, uniform_draws: Floats, workspace: _Workspace, seeding_rows: int
 ) -> Clustering:
@@ -204,7 +215,8 @@ def _train_clusters(
     sums, sizes = np.zeros((cluster_count, column_count)), np.zeros(cluster_count, np.int64)
     accumulate_rows(rows, labels[:seeding_count], sums, sizes)
     inertia = np.inf
-    for _ in range(_MAX_ITERATIONS):
+    # With no more rows than clusters, each distinct row is a seed.
+    for _ in range(_MAX_ITERATIONS if training_count > len(uniform_draws) else 0):
         moved_count = _reassign_rows(rows, 0, labels[:training_count], sums, sizes, workspace)
         previous_inertia, inertia = inertia, _compute_inertias(sums, sizes).sum()
         if (
@@ -235,10 +247,9 @@ def cluster_rows(
     )
     _, sums, sizes = best = _train_clusters(rows, column_count, uniform_draws[0], workspace, _SEEDING_ROWS)
     training_count = int(sizes.sum())
-    total_inertia = _compute_inertias(sums.sum(axis=0, keepdims=True), sizes.sum(keepdims=True))[0]
-    # Only rows that form tight clusters, as amplicons do, have local optima that differ much.
-    is_clustered = _compute_inertias(sums, sizes).sum() <= (1 - min_explained_variance) * total_inertia
-    if training_count > cluster_count and (is_clustered or len(sizes) < cluster_count):
+    if training_count > cluster_count and (
+        len(sizes) < cluster_count or _explains_variance(sums, sizes, min_explained_variance)
+    ):
         others = (
             _train_clusters(rows, column_count, draws, workspace, _RESEEDING_ROWS)
             for draws in uniform_draws[1:]
