@@ -107,6 +107,16 @@ def test_adapter_dimers_are_removed(tmp_path, kit, mate_count):
     assert (fragments, get_nonzero_counts(counts)) == ([insert], {"adapter_dimer": 7, "adapter": 1})
 
 
+def test_trimming_does_not_depend_on_the_next_read(tmp_path):
+    adapter, rng = ADAPTERS["TruSeq"][0], np.random.default_rng(0)
+    read = generate_dna(rng, 60) + "ATATCTGA" + adapter[8:14]
+    paths = [
+        write_fasta(tmp_path / f"{start}.fa", [read, start + generate_dna(rng, 50)])
+        for start in (adapter[14:16], "TT")
+    ]
+    assert [clean_files(path)[0][0] for path in paths] == [read, read]
+
+
 def test_poly_g_tails_are_trimmed_and_other_runs_are_kept(tmp_path):
     insert = generate_dna(np.random.default_rng(0), 60) + "CATA"
     tails = ["G" * 10, "G" * 200, "G" * 20 + "T" + "G" * 7 + "A" + "G" * 30, "G" * 30 + "AG"]

@@ -74,9 +74,9 @@ def _encode_tetramer[Letters: (Value, int)](letters: list[Letters]) -> Letters:
 
 
 @simd
-def _store_tetramers(bases: Buffer, start: Value, tetramers: Buffer, offset: Value) -> None:
+def _store_tetramers(bases: Buffer, start: Value, tetramers: Buffer) -> None:
     """Write a byte for each of the VECTOR_BYTES tetramers from `start`."""
-    tetramers.store(offset, _encode_tetramer([bases.load(start + i) for i in range(4)]))
+    tetramers.store(start, _encode_tetramer([bases.load(start + i) for i in range(4)]))
 
 
 @simd
@@ -106,8 +106,10 @@ def _is_adapter(bases: Bytes, start: int, end: int, position: int) -> bool:
     in_read_bits = make_prefix_bits(stop) & ~make_prefix_bits(first)
     for offset in range(0, len(_ADAPTER_LETTERS), VECTOR_BYTES):
         mismatch_bits = ~_match_letters(bases, position, _ADAPTER_LETTERS, offset) & in_read_bits
-        # No prefix that passes has this many mismatches so early.
-        if count_bits(mismatch_bits & make_prefix_bits(_MIN_SCORE // _MATCH_SCORE + 3)) > _MAX_MISMATCHES:
+        # The candidate may rest on bytes outside the read, which depend on the batch.
+        run_bits = in_read_bits ^ mismatch_bits
+        run_bits &= run_bits >> 1
+        if count_bits(run_bits & run_bits >> 2 & 0x1111) < _MIN_SEED_MATCHES:
             continue
         # A prefix has its highest score before a mismatch, or at the end.
         for mismatch_count in range(_MAX_MISMATCHES + 1):
@@ -124,13 +126,11 @@ def _is_adapter(bases: Bytes, start: int, end: int, position: int) -> bool:
 def _find_adapter(bases: Bytes, start: int, end: int, tetramers: Bytes) -> int:
     """Return the start of the first adapter in the read `bases[start:end]`, or `end`.
 
-    `tetramers[_MAX_MISSING_BASES]` is that of `bases[start]`. Bytes outside the read only add candidates.
+    `tetramers` is parallel to `bases`. Bytes outside the read only add candidates.
     """
     candidate_end = end - _MIN_END_SCORE // _MATCH_SCORE + 1
     for first in range(start - _MAX_MISSING_BASES, candidate_end, VECTOR_BYTES):
-        bits = _match_seeds(tetramers, _MAX_MISSING_BASES + first - start) & make_prefix_bits(
-            candidate_end - first
-        )
+        bits = _match_seeds(tetramers, first) & make_prefix_bits(candidate_end - first)
         while bits:
             position = first + find_lowest_bit(bits)
             if _is_adapter(bases, start, end, position):
@@ -141,30 +141,32 @@ def _find_adapter(bases: Bytes, start: int, end: int, tetramers: Bytes) -> int:
 
 @cache
 def _build_octamer_table() -> Bytes:
-    """Return a bitmap of the adapters' octamers, indexed by the bytes of their two tetramers."""
+    """Return 1 for each octamer of an adapter, indexed by the bytes of its two tetramers."""
     table = np.zeros(1 << 16, np.uint8)
     for adapter in map(str.encode, (*ADAPTERS.values(), *_FLOW_CELL_ENDS)):
         tetramers = np.array([_encode_tetramer(list(adapter[i : i + 4])) for i in range(len(adapter) - 3)])
         table[tetramers[:-4] | tetramers[4:] << 8] = 1
-    return np.packbits(table, bitorder="little")
+    return table
 
 
 @inlined
-def _count_adapter_octamers(tetramers: Bytes, count: int, step: int, octamer_table: Bytes) -> int:
+def _count_adapter_octamers(tetramers: Bytes, start: int, count: int, step: int, octamer_table: Bytes) -> int:
     hit_count = 0
-    for i in range(_MAX_MISSING_BASES, _MAX_MISSING_BASES + count, step):
+    for i in range(start, start + count, step):
         first, second = tetramers[np.uint64(i)], tetramers[np.uint64(i + 4)]
-        hit_count += octamer_table[np.uint64(first >> 3 | second << 5)] >> (first & 7) & 1
+        hit_count += octamer_table[np.uint64(first | second << 8)]
     return hit_count
 
 
 @inlined
-def _starts_inside_adapter(tetramers: Bytes, length: int, octamer_table: Bytes) -> bool:
+def _starts_inside_adapter(tetramers: Bytes, start: int, end: int, octamer_table: Bytes) -> bool:
     """Return True for a dimer that lacks more of its adapter than `_find_adapter` allows, or has errors."""
-    if not _count_adapter_octamers(tetramers, _DIMER_OCTAMER_COUNT, 8, octamer_table):
+    count = min(_DIMER_OCTAMER_COUNT, end - start - 7)
+    if count == _DIMER_OCTAMER_COUNT and not _count_adapter_octamers(
+        tetramers, start, _DIMER_OCTAMER_COUNT, 8, octamer_table
+    ):
         return False
-    count = min(_DIMER_OCTAMER_COUNT, length - 7)
-    return _count_adapter_octamers(tetramers, count, 1, octamer_table) >= _MIN_DIMER_HITS
+    return _count_adapter_octamers(tetramers, start, count, 1, octamer_table) >= _MIN_DIMER_HITS
 
 
 @simd
@@ -281,14 +283,14 @@ def _trim_reads(
     flags: Bytes,
 ) -> None:
     bases, qualities, names, spans = reads
+    for position in range(spans[0, START] - _MAX_MISSING_BASES, spans[-1, END], VECTOR_BYTES):
+        _store_tetramers(bases, position, tetramers)
     for row in range(np.uint64(len(spans))):
         start, end = spans[row, START], spans[row, END]
         search_start = max(start, end - _MAX_SHORT_READ_LENGTH)
-        for i in range(0, end - search_start + _MAX_MISSING_BASES, VECTOR_BYTES):
-            _store_tetramers(bases, search_start - _MAX_MISSING_BASES + i, tetramers, i)
         flag = FAILED_FILTER * _has_failed_filter(names, spans[row, NAME_START], spans[row, NAME_END])
         trimmed_end = _find_adapter(bases, search_start, end, tetramers)
-        if search_start == start and _starts_inside_adapter(tetramers, trimmed_end - start, octamer_table):
+        if search_start == start and _starts_inside_adapter(tetramers, start, trimmed_end, octamer_table):
             trimmed_end = start
         if trimmed_end < end:
             flag |= ADAPTER_DIMER if trimmed_end - start < k else ADAPTER
@@ -313,7 +315,7 @@ def trim_reads(reads: Records, k: int, has_long_reads: bool) -> tuple[Records, B
         spans = reads.spans
         flags[has_adapter] = np.where(reads.lengths[has_adapter] < k, ADAPTER_DIMER, ADAPTER)
     bases = np.empty_like(reads.bases) if len(reads.qualities) else reads.bases
-    tetramers = np.zeros(_MAX_SHORT_READ_LENGTH + 3 * VECTOR_BYTES, np.uint8)
+    tetramers = np.empty_like(reads.bases)
     buffers = reads.bases, reads.qualities, reads.names, spans
     _trim_reads(buffers, k, has_long_reads, _build_octamer_table(), tetramers, bases, flags)
     return replace(reads, bases=bases, spans=spans), flags
