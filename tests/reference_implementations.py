@@ -32,7 +32,7 @@ def list_kmers(sequence, k):
 def count_canonical_kmers(sequence, k):
     counts = Counter(kmer for _, kmer in list_kmers(sequence, k))
     return [
-        counts[kmer] for kmer in sorted({canonicalize("".join(each)) for each in product("ACGT", repeat=k)})
+        counts[kmer] for kmer in sorted({canonicalize("".join(bases)) for bases in product("ACGT", repeat=k)})
     ]
 
 

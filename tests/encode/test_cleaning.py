@@ -298,7 +298,7 @@ def test_pair_is_removed_if_either_mate_failed_the_filter(tmp_path):
         write_reads(
             tmp_path / f"R{mate}.fq",
             [generate_dna(rng, 30 + row) for row in range(4)],
-            names=[f"M1:7:HXY:1:1101:{'9' * 9 * row} {each[mate]}" for row, each in enumerate(comments)],
+            names=[f"M1:7:HXY:1:1101:{'9' * 9 * row} {pair[mate]}" for row, pair in enumerate(comments)],
         )
         for mate in range(2)
     ]

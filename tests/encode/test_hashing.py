@@ -56,7 +56,10 @@ def test_max_hash_is_inclusive_and_exact():
     bases = np.frombuffer(generate_dna(np.random.default_rng(0), 500).encode(), np.uint8)
     hashes = np.sort(hash_sequence(bases, 24, MAX_HASH).hashes).tolist()
     for rank, value in enumerate(hashes):
-        assert [len(hash_sequence(bases, 24, each).hashes) for each in (value - 1, value)] == [rank, rank + 1]
+        assert [len(hash_sequence(bases, 24, limit).hashes) for limit in (value - 1, value)] == [
+            rank,
+            rank + 1,
+        ]
 
 
 def test_counts_saturate():

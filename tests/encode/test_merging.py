@@ -54,8 +54,10 @@ def test_higher_quality_base_wins_a_disagreement(tmp_path, letters, qualities, w
 def test_no_merge_trim_left_and_merged_only(tmp_path):
     rng = np.random.default_rng(2)
     short, long = generate_dna(rng, 160), generate_dna(rng, 400)
-    paths = write_pairs(tmp_path, [(each[:100], reverse_complement(each)[:100]) for each in (short, long)])
-    unmerged = [f"{each[:100]}N{each[-100:]}" for each in (short, long)]
+    paths = write_pairs(
+        tmp_path, [(insert[:100], reverse_complement(insert)[:100]) for insert in (short, long)]
+    )
+    unmerged = [f"{insert[:100]}N{insert[-100:]}" for insert in (short, long)]
     assert clean_files(*paths)[0] == [short, unmerged[1]]
     assert clean_files(*paths, no_merge=True)[0] == unmerged
     assert clean_files(*paths, trim_left=(19, 7))[0] == [short[19:-7], unmerged[1][19:-7]]

@@ -94,7 +94,10 @@ def test_primer_and_spacer_are_found(encode, seed, primer, spacers, expected):
 def test_error_rates_are_estimated_without_qualities(encode, seed, rate, tail_rate):
     rng = random.Random(seed)
     taxa = rng.choices(AmpliconSimulator(seed).taxa, k=2000)
-    reads = [substitute_bases(x[:120], rate, rng) + substitute_bases(x[120:], tail_rate, rng) for x in taxa]
+    reads = [
+        substitute_bases(taxon[:120], rate, rng) + substitute_bases(taxon[120:], tail_rate, rng)
+        for taxon in taxa
+    ]
     error_rates = 1 - encode([(read,) for read in reads]).protocol_arrays["forward_accuracy"].astype(
         float
     ) ** (1 / K)
@@ -106,7 +109,9 @@ def test_error_rates_are_estimated_without_qualities(encode, seed, rate, tail_ra
 def test_offsets_counts_and_coverage_match_their_definition(encode, read_length):
     """Mates of 140 bases merge, and those of 100 do not. Offsets do not count the spacers."""
     rng = random.Random(1)
-    inserts = [PRIMER_515F.replace("Y", "C").replace("M", "A") + x[:200] for x in AmpliconSimulator().taxa]
+    inserts = [
+        PRIMER_515F.replace("Y", "C").replace("M", "A") + taxon[:200] for taxon in AmpliconSimulator().taxa
+    ]
     inserts = rng.choices(inserts, k=300)
     spacers = rng.choices(SPACERS, k=len(inserts))
     pairs = [(x + insert, reverse_complement(insert)) for x, insert in zip(spacers, inserts, strict=True)]
@@ -123,7 +128,9 @@ def test_offsets_counts_and_coverage_match_their_definition(encode, read_length)
     for side, name in enumerate(("forward", "reverse")):
         expected = [offsets[side][value] for value in sample.sketch.hashes.tolist()]
         arrays = sample.protocol_arrays
-        assert arrays[f"{name}_offsets"].tolist() == [round(np.mean(x)) if x else NO_OFFSET for x in expected]
+        assert arrays[f"{name}_offsets"].tolist() == [
+            round(np.mean(values)) if values else NO_OFFSET for values in expected
+        ]
         assert arrays[f"{name}_counts"].tolist() == list(map(len, expected))
         assert arrays[f"{name}_coverage"][:190] == pytest.approx(coverage[side, :190] / 300, abs=1e-3)
     assert np.isnan(sample.protocol_arrays["forward_coverage"][200]) == (read_length == 140)

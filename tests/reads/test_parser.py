@@ -136,7 +136,10 @@ def test_four_line_fastq_is_read_as_dnaio_reads_it(path, seed):
     path.write_bytes(text)
     actual = parse_file(path, 64)
     complete_text = b"".join(text.splitlines(keepends=True)[: 4 * len(actual)])
-    expected = [(x.name, x.sequence, x.qualities) for x in dnaio.FastqReader(io.BytesIO(complete_text))]
+    expected = [
+        (record.name, record.sequence, record.qualities)
+        for record in dnaio.FastqReader(io.BytesIO(complete_text))
+    ]
     assert actual == [
         (name.encode(), normalize_letters(bases.encode()), scores.encode())
         for name, bases, scores in expected
@@ -168,7 +171,7 @@ def assert_no_read_is_lost(path: Path, chunk_size: int, reads: list[Read]) -> No
     actual = []
     try:
         for batch in SampleReader([(path,)], chunk_size=chunk_size):
-            mates = [list_reads(each) for each in (batch.first, batch.second) if each]
+            mates = [list_reads(reads) for reads in (batch.first, batch.second) if reads]
             actual += [read for fragment in zip(*mates, strict=True) for read in fragment]
     except GeoindexError as error:
         assert "interleaved" in str(error)
@@ -229,11 +232,13 @@ def test_format_specimens(data, monkeypatch):
 def test_pieces_of_long_records_hold_each_kmer_once(path, newline):
     rng = random.Random(0)
     sequences = ["".join(rng.choices("ACGT", k=length)).encode() for length in (150, 3, 41, 0, 90)]
-    lines = [line for each in sequences for line in [b">name", *re.findall(b".{1,20}", each)]]
+    lines = [line for sequence in sequences for line in [b">name", *re.findall(b".{1,20}", sequence)]]
     path.write_bytes(newline.join(lines))
 
     def count_kmers(sequences):
-        return Counter(each[start : start + 6] for each in sequences for start in range(len(each) - 5))
+        return Counter(
+            sequence[start : start + 6] for sequence in sequences for start in range(len(sequence) - 5)
+        )
 
     for chunk_size in range(1, 100):
         batches = RecordFile(path, chunk_size, split_overlap=5)

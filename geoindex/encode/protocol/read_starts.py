@@ -136,7 +136,7 @@ def _pack_words(reads: Bytes) -> Hashes:
 
 
 def _find_anchor_shifts(reads: Bytes) -> Ints:
-    """Return how far past its earliest usual position each read has the anchor, or -1 if it lacks it.
+    """Return how far past its earliest frequent position each read has the anchor, or -1 if it lacks it.
 
     The anchor is the first of the most frequent words. Without spacers of several lengths, all are 0.
     """

@@ -1,4 +1,4 @@
-"""A sample under another protocol must look like itself under the usual one."""
+"""A sample under another protocol must look like itself under that of the references."""
 
 import random
 from dataclasses import replace
@@ -37,7 +37,7 @@ def add_errors(fragments, rate):
 LABEL_NAMES = ("Lima", "Oslo", "Pune")
 LABELS = np.repeat(range(3), 4)
 PROTOCOLS = {
-    "usual": lambda fragments: fragments,
+    "reference": lambda fragments: fragments,
     "r1_only": lambda fragments: select_mates(fragments, 0),
     "r2_only": lambda fragments: select_mates(fragments, 1),
     "short": partial(truncate_reads, length=75),
@@ -68,7 +68,7 @@ def get_sample(encode):
         return AmpliconSimulator(seed).draw_fragments(number, LABELS[number % 12], count=300)
 
     @cache
-    def get_encoded(number, protocol="usual", seed=1, no_clean=False):
+    def get_encoded(number, protocol="reference", seed=1, no_clean=False):
         return encode(PROTOCOLS[protocol](draw_fragments(number, seed)), no_clean=no_clean)
 
     return get_encoded
@@ -82,7 +82,7 @@ def fit_references(samples, controls=(), labels=LABELS):
     return Harmonization.from_arrays(fit_harmonization(references).to_arrays())
 
 
-def fit_confounded(get_sample, protocol, other_protocol="usual", **options):
+def fit_confounded(get_sample, protocol, other_protocol="reference", **options):
     """Only the references of the first label have `protocol`."""
     return fit_references(
         [get_sample(i, other_protocol if i >= 4 else protocol, **options) for i in range(12)]
@@ -103,7 +103,7 @@ def measure_difference(one, other):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_references_of_one_protocol_are_left_alone(get_sample, seed):
-    harmonization = fit_confounded(get_sample, "usual", seed=seed)
+    harmonization = fit_confounded(get_sample, "reference", seed=seed)
     for sample in (get_sample(number, seed=seed) for number in range(13)):
         assert harmonization.apply(sample) is sample
         assert harmonization.narrow_to(sample) is None
@@ -114,18 +114,18 @@ def test_references_of_one_protocol_are_left_alone(get_sample, seed):
 @pytest.mark.parametrize(
     ("protocol", "other_protocol", "no_clean", "property_name"),
     [
-        ("r1_only", "usual", False, "read layout"),
-        ("r2_only", "usual", False, "read layout"),
-        ("short", "usual", False, "read length"),
-        ("usual", "short", False, "read length"),
-        ("trimmed_start", "usual", False, "read length"),
-        ("primer", "usual", False, "primer or spacer"),
-        ("spacers", "usual", False, "primer or spacer"),
-        ("unlisted_primers", "usual", False, "primer or spacer"),
+        ("r1_only", "reference", False, "read layout"),
+        ("r2_only", "reference", False, "read layout"),
+        ("short", "reference", False, "read length"),
+        ("reference", "short", False, "read length"),
+        ("trimmed_start", "reference", False, "read length"),
+        ("primer", "reference", False, "primer or spacer"),
+        ("spacers", "reference", False, "primer or spacer"),
+        ("unlisted_primers", "reference", False, "primer or spacer"),
         ("unlisted_primers", "primer", False, "primer or spacer"),
-        ("low_quality", "usual", False, "base quality"),
-        ("half_low_quality", "usual", False, "base quality"),
-        ("low_quality", "usual", True, "base quality"),
+        ("low_quality", "reference", False, "base quality"),
+        ("half_low_quality", "reference", False, "base quality"),
+        ("low_quality", "reference", True, "base quality"),
     ],
 )
 def test_protocol_of_one_label_is_removed(get_sample, protocol, other_protocol, no_clean, property_name):
@@ -144,14 +144,14 @@ def test_protocol_of_one_label_is_removed(get_sample, protocol, other_protocol, 
 
 @pytest.mark.parametrize("protocol", ["primer", "unlisted_primers"])
 def test_query_that_observes_more_needs_no_refit(get_sample, protocol):
-    harmonization, query = fit_confounded(get_sample, "usual"), get_sample(12, protocol)
+    harmonization, query = fit_confounded(get_sample, "reference"), get_sample(12, protocol)
     assert harmonization.narrow_to(query) is None
     assert measure_difference(harmonization.apply(query), get_sample(12)) < 0.01
 
 
 @pytest.mark.parametrize("protocol", ["r1_only", "short", "trimmed_start", "low_quality"])
 def test_query_that_observes_less_narrows_the_window(get_sample, protocol):
-    harmonization, query = fit_confounded(get_sample, "usual"), get_sample(12, protocol)
+    harmonization, query = fit_confounded(get_sample, "reference"), get_sample(12, protocol)
     narrower = harmonization.narrow_to(query)
     assert measure_difference(narrower.apply(query), narrower.apply(get_sample(12))) < 0.02
     assert narrower.find_mismatch(query, np.arange(3), is_unknown=False) is None
@@ -164,11 +164,13 @@ def test_query_that_observes_less_narrows_the_window(get_sample, protocol):
     ("protocol", "property_name"), [("noisy", "base quality"), ("duplicated", "duplicates")]
 )
 def test_noisy_or_duplicated_amplicon_is_corrected_and_not_unknown(get_sample, seed, protocol, property_name):
-    harmonization = fit_confounded(get_sample, "usual", seed=seed)
-    query, expected = get_sample(12, protocol, seed), get_sample(12, "usual", seed)
+    harmonization = fit_confounded(get_sample, "reference", seed=seed)
+    query, expected = get_sample(12, protocol, seed), get_sample(12, "reference", seed)
     true_hashes = np.concatenate(list(map(hash_kmers, AmpliconSimulator(seed).taxa)))
     sketches = harmonization.apply(query).sketch, expected.sketch
-    error_fractions = [x.counts[~np.isin(x.hashes, true_hashes)].sum() / x.counts.sum() for x in sketches]
+    error_fractions = [
+        sketch.counts[~np.isin(sketch.hashes, true_hashes)].sum() / sketch.counts.sum() for sketch in sketches
+    ]
     assert error_fractions[0] == pytest.approx(error_fractions[1], abs=0.05)
     assert 0.7 < sketches[0].counts.sum() / sketches[1].counts.sum() <= 1
     assert harmonization.find_mismatch(query, np.arange(3), is_unknown=False) is None
@@ -184,7 +186,7 @@ def test_one_outlier_reference_does_not_narrow_the_window(get_sample):
 
 
 def test_incomparable_query_is_a_mismatch(get_sample, encode):
-    harmonization, rng = fit_confounded(get_sample, "usual"), random.Random(1)
+    harmonization, rng = fit_confounded(get_sample, "reference"), random.Random(1)
     queries = {
         "read length": get_sample(12, "too_short"),
         "amplified region": get_sample(12, seed=2),
@@ -202,7 +204,7 @@ def test_remaining_difference_is_named_and_withholds_the_calls_that_it_favors(
     harmonization = fit_confounded(get_sample, protocol, no_clean=True)
     warnings = describe_build(harmonization)[1]
     assert "references of Lima" in warnings and property_name in warnings
-    affected, unaffected = (get_sample(12, name, no_clean=True) for name in (protocol, "usual"))
+    affected, unaffected = (get_sample(12, name, no_clean=True) for name in (protocol, "reference"))
     lima_first, oslo_first = np.array([0, 1, 2]), np.array([1, 2, 0])
     assert property_name in harmonization.find_mismatch(affected, lima_first, is_unknown=False)
     assert property_name in harmonization.find_mismatch(unaffected, oslo_first, is_unknown=False)
@@ -282,7 +284,7 @@ def test_duplicated_shotgun_query_is_deduplicated_and_not_unknown(encode):
 
 
 def test_amplicon_without_shared_kmers_is_aligned_by_its_first_bases(get_sample):
-    harmonization = fit_confounded(get_sample, "usual")
+    harmonization = fit_confounded(get_sample, "reference")
     anchors = replace(harmonization.anchors, hashes=harmonization.anchors.hashes + np.uint64(1))
     harmonization = replace(harmonization, anchors=anchors)
     assert harmonization.find_mismatch(get_sample(12), np.arange(3), is_unknown=False) is None
