@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from geoindex.encode.signatures import normalize_rows
 from geoindex.methods.signatures.centroids import Centroids
-from geoindex.methods.signatures.graph import Graph, _extract_links, build_graph, update_graph
+from geoindex.methods.signatures.graph import Graph, build_graph, update_graph
 from geoindex.methods.signatures.search import Neighbours, search_exactly, search_graph
 from geoindex.methods.signatures.votes import cast_votes, compute_held_out_votes, compute_label_votes
 from geoindex.runtime.disk_arrays import make_readonly_view
@@ -22,7 +23,7 @@ def make_centroids(vectors, reference_indices=None):
 
 
 def compute_recall(links, vectors, points):
-    neighbours = search_graph(make_centroids(vectors), Graph(links, vectors), points, 3)
+    neighbours = search_graph(make_centroids(vectors), Graph(links), points, 3)
     expected = np.sort(np.linalg.norm(vectors - points[:, None], axis=2))[:, 2:3]
     return (neighbours.distances <= expected + 1e-6).mean()
 
@@ -75,21 +76,6 @@ def test_held_out_votes_equal_queries_against_the_other_references(seed):
     assert votes[-1].sum() == pytest.approx(1)
 
 
-def test_restored_graph_searches_like_the_hnswlib_index_that_it_came_from():
-    """This fails if hnswlib changes the layout of its pickle state."""
-    import hnswlib
-
-    rng = np.random.default_rng(0)
-    vectors, points = make_vectors(rng, 2000), make_vectors(rng, 100)
-    original = hnswlib.Index("l2", vectors.shape[1])
-    original.init_index(len(vectors), M=24, ef_construction=100, random_seed=1)
-    original.add_items(vectors, num_threads=1)
-    restored = Graph(_extract_links(original, np.array(0)), vectors)._index
-    for index in (original, restored):
-        index.set_ef(1)  # so that the result depends on every link that the search follows
-    assert restored.knn_query(points)[0].tolist() == original.knn_query(points)[0].tolist()
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_graph_keeps_its_recall_and_is_rebuilt_only_after_many_removals(seed):
     rng = np.random.default_rng(seed)
@@ -102,13 +88,21 @@ def test_graph_keeps_its_recall_and_is_rebuilt_only_after_many_removals(seed):
         new_rows[rng.permutation(3000)[:120]] = -1
         new_vectors[new_rows[new_rows >= 0]] = vectors[new_rows >= 0]
         links, vectors = update_graph(links, new_rows, new_vectors), new_vectors
-        assert links.removed_count == expected_removed_count
+        assert (links.rows < 0).sum() == expected_removed_count
         assert compute_recall(links, vectors, points) >= 0.99
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_graph_links_to_outliers_around_central_hubs(seed):
+def test_graph_finds_outliers_around_central_hubs(seed):
     rng = np.random.default_rng(seed)
     vectors = (rng.normal(size=(2000, 128)) * rng.uniform(0.005, 0.08, (2000, 1))).astype(np.float32)
-    base_links = build_graph(vectors).base_links
-    assert np.setdiff1d(np.arange(2000), base_links).tolist() == []
+    rows, _ = Graph(build_graph(vectors)).search(vectors[::10], 1)
+    assert rows[:, 0].tolist() == list(range(0, 2000, 10))
+
+
+def test_graph_keeps_no_direction_of_a_removed_centroid():
+    vectors = make_vectors(np.random.default_rng(0), 200)
+    links = build_graph(vectors)
+    direction = normalize_rows(vectors[:1] - links.origin).tobytes()
+    assert direction in links.index_file.tobytes()
+    assert direction not in update_graph(links, np.arange(200) - 1, vectors[1:]).index_file.tobytes()

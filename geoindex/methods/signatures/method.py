@@ -106,7 +106,7 @@ class Signatures(CentroidMethod, DowndatableMethod):
         approximate = [options for options in grid if not options.exact_search]
         for level in self.get_tree_levels(model.settings, approximate) - graphs.keys():
             if links := GraphLinks.from_arrays(model.arrays, level):
-                graphs[level] = Graph(links, Centroids.from_model(model, level).vectors)
+                graphs[level] = Graph(links)
         return SignatureModel(model.arrays, model.settings, graphs)
 
     def get_tree_levels(self, settings: Settings, grid: Sequence[Options]) -> set[int]:
