@@ -201,6 +201,7 @@ class Index:
         samples_in: Axis | None = None,
         method: str = "combined",
         options: Options | None = None,
+        claim: str | None = None,
         evidence: AnyPath | None = None,
         salvage: bool = False,
         skip_bad: bool = False,
@@ -215,7 +216,7 @@ class Index:
         from geoindex.workflows.sample_selection import SampleSelection
 
         evidence_path = Path(evidence) if evidence else None
-        parameters = QueryParameters(method, options or Options(), evidence_path, salvage, skip_bad)
+        parameters = QueryParameters(method, options or Options(), evidence_path, salvage, skip_bad, claim)
         # Other hosts cannot read a build in this one's temporary directory.
         resources = replace(self.resources, scheduler=None) if builds.layout.build_root else self.resources
         selection = SampleSelection.from_arguments(reads, sheet, name, samples_in)

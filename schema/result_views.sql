@@ -2,7 +2,8 @@
 
 CREATE VIEW query_history AS
 SELECT time, queries.sample, queries.method, call, label AS top_label, probability, true_label, reason, kept,
-    build_id, query_id, summary, reason_code, unknown_probability, log10_lr
+    build_id, query_id, summary, reason_code, unknown_probability, log10_lr, candidates,
+    claim.value AS claim, claim.verdict AS verdict
 FROM queries LEFT JOIN (SELECT * FROM predictions WHERE rank = 1) USING (query_id);
 
 CREATE VIEW levels AS
@@ -106,6 +107,22 @@ FROM weighted
 WHERE sample_weight > 0
 GROUP BY ALL;
 
+-- A false claim is any label of the index but the true one, for samples of known and of unknown labels.
+CREATE VIEW candidate_metrics AS
+SELECT evaluation_id, avg(is_covered::INTEGER) FILTER (known) AS coverage,
+    avg(len(candidates)) FILTER (known) AS mean_candidates,
+    median(len(candidates)) FILTER (known) AS median_candidates,
+    1 - coverage AS true_claims_excluded,
+    avg(1 - (len(candidates) - is_covered::INTEGER) / false_claims) AS false_claims_excluded,
+    avg(coalesce(call <> true_label, false)::INTEGER / false_claims) AS false_claims_supported
+FROM (
+    SELECT *, list_contains(candidates, true_label) AS is_covered,
+        nullif(label_count - (label_rank IS NOT NULL)::INTEGER, 0) AS false_claims
+    FROM evaluation_predictions
+    WHERE candidates IS NOT NULL
+)
+GROUP BY ALL;
+
 -- The interval is Wilson's, at 95%. `unknown_withheld` is the mean over the unknown labels.
 CREATE VIEW accuracy AS
 WITH totals AS (
@@ -140,12 +157,13 @@ SELECT method, options, protocol, coalesce(samples, 0) AS samples, coalesce(corr
     coalesce(unknown_samples, 0) AS unknown_samples, unknown_withheld,
     group_by, notes, time, evaluation_id, run_id, build_id,
     coalesce(correct_calls, 0) AS correct_calls, coalesce(wrong_calls, 0) AS wrong_calls, unknown_calls,
-    median_radius_km, radius_coverage, label_column
+    median_radius_km, radius_coverage, label_column, candidate_metrics.* EXCLUDE (evaluation_id)
 FROM evaluations
 LEFT JOIN totals USING (evaluation_id)
 LEFT JOIN balanced USING (evaluation_id)
 LEFT JOIN calibration_errors USING (evaluation_id)
 LEFT JOIN unknown_totals USING (evaluation_id)
+LEFT JOIN candidate_metrics USING (evaluation_id)
 LEFT JOIN known_locations USING (evaluation_id);
 
 CREATE VIEW accuracy_by_depth AS

@@ -22,7 +22,7 @@ CREATE TABLE queries (
     build_id VARCHAR,
     version VARCHAR,
     checksums STRUCT(file VARCHAR, checksum VARCHAR)[],
-    summary VARCHAR,          -- the finest level that is called
+    summary VARCHAR,          -- the most that is known
     reason_code VARCHAR,
     unknown_probability DOUBLE,
     radius_km DOUBLE,
@@ -40,7 +40,13 @@ CREATE TABLE queries (
         mean_quality DOUBLE, low_quality_fraction DOUBLE, duplicate_fraction DOUBLE,
         primer VARCHAR, primer_name VARCHAR, mate_primer VARCHAR, mate_primer_name VARCHAR,
         min_spacer INTEGER, max_spacer INTEGER
-    )
+    ),
+    candidates VARCHAR[],     -- the labels that cannot be ruled out, best first
+    claim STRUCT(
+        value VARCHAR, verdict VARCHAR, log10_lr DOUBLE, bound VARCHAR,
+        true_exclusion_rate DOUBLE, false_support_rate DOUBLE
+    ),
+    refit VARCHAR             -- how the model was fitted again for the sample's protocol
 );
 
 CREATE TABLE predictions (
@@ -104,5 +110,7 @@ CREATE TABLE evaluation_predictions (
     longitude DOUBLE,
     radius_km DOUBLE,
     has_coordinates BOOLEAN,  -- whether the sample's true location is known
-    levels STRUCT("column" VARCHAR, call VARCHAR, probability DOUBLE, top_value VARCHAR, true_value VARCHAR)[]
+    levels STRUCT("column" VARCHAR, call VARCHAR, probability DOUBLE, top_value VARCHAR, true_value VARCHAR)[],
+    candidates VARCHAR[],
+    label_count INTEGER       -- the labels that the fit had
 );

@@ -79,13 +79,19 @@ def show(comparison: Comparison, args: Namespace) -> None:
         _print_groups(comparison)
         width = len(names) if len(names) <= _MAX_MATRIX_COLUMNS else 0
         rows = [
-            [number, row["sample"], row["group"], *(round(100 * each, 1) for each in values[:width])]
+            [
+                number,
+                row["sample"],
+                row["group"],
+                *[row["summary"]] * bool(args.sheet),
+                *(round(100 * each, 1) for each in values[:width]),
+            ]
             for number, (row, values) in enumerate(
                 zip(table, comparison.similarity.tolist(), strict=True), start=1
             )
         ]
         print_grid(
-            ("", "sample", "group", *map(str, range(1, width + 1))),
+            ("", "sample", "group", *["own answer"] * bool(args.sheet), *map(str, range(1, width + 1))),
             rows,
             "Similarity, %" if width else "Samples",
         )

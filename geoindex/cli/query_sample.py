@@ -24,6 +24,8 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--top", type=int, metavar="N", help=help_text)
     help_text = "write the reads that most support the top label"
     parser.add_argument("--evidence", type=Path, metavar="FILE.fasta", help=help_text)
+    help_text = "a label, or a value of the hierarchy, that the sample is said to be from"
+    parser.add_argument("--claim", metavar="VALUE", help=help_text)
     arguments.add_tolerance(parser)
     arguments.add_samples_in(parser)
     arguments.add_format(parser)
@@ -41,6 +43,7 @@ def run(args: Namespace) -> Answers:
         samples_in=args.samples_in,
         method=args.method,
         options=options,
+        claim=args.claim,
         evidence=args.evidence,
         salvage=args.salvage,
         skip_bad=args.skip_bad,

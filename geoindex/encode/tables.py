@@ -5,7 +5,7 @@ from __future__ import annotations  # scipy is imported only where a table is us
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, compress, islice, pairwise
+from itertools import chain, compress, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 RELATIVE_TOTAL = 1_000_000
 """Fractions and percentages are scaled to this total."""
-MIN_KNOWN_FRACTION = 0.2
-"""A query is not comparable if less of its features and less of its abundance occur in the index."""
 
 
 def hash_feature_names(names: Sequence[str]) -> Hashes:
@@ -316,24 +314,4 @@ def encode_table_sample(sample: Sample) -> EncodedSample:
     (row,) = table
     return EncodedSample(
         row.provenance, row.sketch, feature_names=row.feature_names, is_relative=row.is_relative
-    )
-
-
-def describe_feature_mismatch(
-    sample: Encoded, is_known: Bools, example_index_features: Sequence[str]
-) -> str | None:
-    """Return a message if the index has too few of the features of a table's `sample`, or else None.
-
-    `is_known`, parallel to `sample.sketch.hashes`, marks the features that occur in the index.
-    """
-    counts = sample.sketch.counts
-    known_fraction = int(counts[is_known].sum()) / max(int(counts.sum()), 1)
-    if not len(counts) or max(known_fraction, is_known.mean()) >= MIN_KNOWN_FRACTION:
-        return None
-    unknown_name = (sample.feature_names or [])[int(np.argmax(np.where(is_known, 0, counts)))]
-    index_examples = " and ".join(map(repr, islice(example_index_features, 2)))
-    return (
-        f"The index knows {is_known.sum():,} of the sample's {len(counts):,} features "
-        f"({known_fraction:.0%} of its abundance): the sample has {unknown_name!r}, and the index "
-        f"{index_examples}. Use the same profiler, database and taxonomic rank as for the references."
     )

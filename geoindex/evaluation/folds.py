@@ -15,17 +15,6 @@ def get_indices_by_group(codes: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
 
 
-def join_groups(first: Ints, second: Ints) -> Ints:
-    """Return group codes in which references that share a code in either array share a group."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    offset = int(first.max()) + 1
-    node_count = offset + int(second.max()) + 1
-    edges = coo_array((np.ones(len(first)), (first, offset + second)), shape=(node_count, node_count))
-    return factorize(connected_components(edges, directed=False)[1][first])
-
-
 def make_stratified_folds(labels: Ints, groups: Ints, fold_count: int) -> list[Ints]:
     """Assign whole groups, largest first, each to the fold that has the fewest references of its labels."""
     label_counts = np.zeros((fold_count, labels.max() + 1), np.int64)

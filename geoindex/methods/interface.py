@@ -16,7 +16,7 @@ from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
 from geoindex.methods.registry import Options
 from geoindex.methods.scores import Scores
-from geoindex.runtime.arrays import Bools, Ints
+from geoindex.runtime.arrays import Bools
 from geoindex.runtime.disk_arrays import TempFileArray, make_readonly_view
 from geoindex.settings import Settings
 from geoindex.store.arrays import write_arrays
@@ -63,7 +63,9 @@ class Refit:
 
     key: Hashable
     """Queries with equal keys share the fit."""
-    fit: Callable[[References], ModelArrays]
+    description: str
+    """A sentence for the answer."""
+    fit: Callable[[References], Any]
 
 
 def _get_size(array: NDArray[Any] | TempFileArray) -> int:
@@ -98,9 +100,19 @@ class Method(ABC):
     def fit(self, references: References) -> ModelArrays:
         """Fit the model to `references`."""
 
-    @abstractmethod
+    def fit_in_memory(self, references: References) -> Any:
+        """Return a model of `references` that is not stored."""
+        return Model.from_fit(self.fit(references), references.settings)
+
     def score(self, model: Model, query: Query, grid: Sequence[Options]) -> list[Scores]:
-        """Score one sample under each element of `grid`. This must be thread-safe."""
+        """Score one sample under each element of `grid`."""
+        raise NotImplementedError
+
+    def score_batch(
+        self, model: Any, samples: Sequence[Encoded], grid: Sequence[Options], consumers: Sequence[Any]
+    ) -> list[Sequence[Scores]]:
+        """Return each sample's scores under each element of `grid`. This must be thread-safe."""
+        return [self.score(model, Query(*query), grid) for query in zip(samples, consumers, strict=True)]
 
     def supports_references(self, references: References) -> bool:
         """Return False if a build of `references` cannot hold this method, for lack of reads."""
@@ -148,21 +160,6 @@ class Method(ABC):
     def make_consumer(self, model: Model, grid: Sequence[Options]) -> FragmentConsumer | None:
         """Return the consumer that must be given the query's reads as they are encoded, if any."""
         return None
-
-    def score_held_out(
-        self, references: References, model: Model, folds: Sequence[Ints], grid: Sequence[Options]
-    ) -> Iterator[tuple[int, list[Scores]]]:
-        """Yield the index and scores of each fold's references, against the references outside the fold.
-
-        This refits for one fold at a time, on all threads, so that peak memory is that of a single fit.
-        """
-        for fold in folds:
-            training_indices = np.flatnonzero(~references.mask(fold))
-            fold_model = Model.from_fit(self.fit(references.subset(training_indices)), model.settings)
-            for index in fold.tolist():
-                grid_scores = self.score(fold_model, Query(references.samples[index]), grid)
-                yield index, [scores.reindex(references, training_indices) for scores in grid_scores]
-            del fold_model
 
 
 class DowndatableMethod(Method):

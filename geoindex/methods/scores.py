@@ -2,44 +2,61 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 
 import numpy as np
 
-from geoindex.methods.references import References
-from geoindex.runtime.arrays import Bools, Floats, Ints
+from geoindex.results import AnswerDiagnostics
+from geoindex.runtime.arrays import Bools, Floats, Floats32, Ints
 
-
-class NoCallReason(Enum):
-    """Why there is no call. The values are the `reason_code` of an answer."""
-
-    NO_MATCH = "no_match"
-    """Reported as `unknown_source`. The ranking then has no meaning."""
-    UNKNOWN_SOURCE = "unknown_source"
-    AMBIGUOUS = "ambiguous"
-    LOW_DEPTH = "low_depth"
-    CONTROL = "control"
-    PROTOCOL_MISMATCH = "protocol_mismatch"
-    MIXTURE = "mixture"
-    UNCALIBRATED = "uncalibrated"
+ERROR_RATES = (0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 1)
+"""The values of 1 - coverage at which `Posterior.candidate_thresholds` are tabulated."""
 
 
 @dataclass(frozen=True)
-class Diagnostics:
-    """`typicality` is the sample's quantile, from 0 to 1, among the top label's held-out references."""
+class Posterior:
+    """The probabilities of one sample, or with a leading axis, of several. Nothing alters them."""
 
-    nearest_similarity: float
-    containment: float
-    typicality: float | None
+    levels: Sequence[Floats]
+    """The probability of each label, then of each value at each coarser level."""
+    unknown: Floats
+    """The probability of a source that is none of the labels. With theirs it sums to 1."""
+    candidate_thresholds: Floats
+    """For each of ERROR_RATES, the probability, given a known label, below which a label is ruled out."""
+    priors: Sequence[Floats]
+    """`levels` before the sample was seen. Like `group_counts`, they have no axis of samples."""
+    group_counts: Sequence[Ints]
+    """The number of unrelated references of each label and value."""
+
+    def select_sample(self, row: int) -> Posterior:
+        levels = [level[row] for level in self.levels]
+        return Posterior(
+            levels, self.unknown[row], self.candidate_thresholds[row], self.priors, self.group_counts
+        )
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What was found of a sample besides its scores. The decision step reads them."""
+
+    matches_nothing: bool = False
+    resembles_control: bool = False
+    is_too_shallow: bool = False
+    protocol_mismatch: str | None = None
+    """Sentences that name the property and the remedy."""
+    is_uncalibrated: bool = False
+    is_mixture: bool = False
+    has_unknown_fraction: bool = False
+    is_limited_by_depth: bool = False
+    """True if held-out references were clearly less certain at the sample's depth than at their own."""
 
 
 @dataclass(frozen=True)
 class Location:
-    """An estimate in degrees, and the radius that holds the true location nine times in ten."""
+    """An estimate in degrees, and the radius that holds the true location nine times in ten, if any."""
 
     latitude: float
     longitude: float
-    radius_km: float
+    radius_km: float | None
 
 
 @dataclass(frozen=True)
@@ -72,84 +89,47 @@ class FeatureContribution:
 class Ranked:
     """Higher values rank first, then lower `ties`, then digest order. NaN is left out of the ranking."""
 
-    values: Floats
+    values: Floats | Floats32
     ties: Floats | None = None
 
-    def order(self) -> Ints:
-        order = np.lexsort((-self.values,) if self.ties is None else (self.ties, -self.values))
-        return order[~np.isnan(self.values[order])]
+    def order(self, count: int | None = None) -> Ints:
+        """Return the indices of the first `count` elements, or of all."""
+        negated = -self.values
+        limit = np.partition(negated, count)[count] if count and count < len(negated) else np.inf
+        indices = np.flatnonzero(negated <= (np.inf if np.isnan(limit) else limit))
+        keys = (negated[indices],) if self.ties is None else (self.ties[indices], negated[indices])
+        return indices[np.lexsort(keys)][:count]
 
-    def without(self, holdout_mask: Bools) -> Ranked:
-        return replace(self, values=np.where(holdout_mask, np.nan, self.values))
-
-    def reindex(self, indices: Ints, size: int) -> Ranked:
-        ties = None if self.ties is None else _scatter(self.ties, indices, size)
-        return Ranked(_scatter(self.values, indices, size), ties)
+    def mask_values(self, mask: Bools) -> Ranked:
+        return replace(self, values=np.where(mask, np.nan, self.values))
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One sample's scores, per label and per reference."""
+    """One sample's scores, per label and per reference. Only the combined method has a `posterior`."""
 
     labels: Ranked
     references: Ranked
-    probabilities: Floats | None = None
-    no_call_reason: NoCallReason | None = None
+    checks: Checks = Checks()
     note: str | None = None
-    no_call_detail: str | None = None
-    """For PROTOCOL_MISMATCH and MIXTURE: sentences that name the property and the remedy."""
-    unknown_probability: float | None = None
-    """With `probabilities`, it sums to 1."""
-    log10_likelihood_ratios: Floats | None = None
-    """(n_labels,): each label against anywhere else."""
-    diagnostics: Diagnostics | None = None
-    level_probabilities: Sequence[Floats] = ()
-    """For each level of `References.hierarchy`, a probability per code."""
+    posterior: Posterior | None = None
+    diagnostics: AnswerDiagnostics | None = None
     location: Location | None = None
     sources: SourceFractions | None = None
     explanation: Sequence[FeatureContribution] | None = None
     """By descending absolute weight."""
+    refit: str | None = None
+    """If the sample was scored by a fit for its protocol, how that differs from the stored one."""
 
-    def get_no_call_reason(self, confidence: float) -> NoCallReason | None:
-        """Return None if the top label is called at `confidence`, and else why not."""
-        if self.no_call_reason or self.probabilities is None:
-            return self.no_call_reason
-        top_probability = np.nanmax(self.probabilities)
-        if top_probability >= confidence:
-            return None
-        is_unknown = (self.unknown_probability or 0) >= top_probability
-        return NoCallReason.UNKNOWN_SOURCE if is_unknown else NoCallReason.AMBIGUOUS
+    @property
+    def unknown_probability(self) -> float | None:
+        return float(self.posterior.unknown) if self.posterior else None
 
-    def reindex(self, references: References, selected: Ints) -> Scores:
-        """Renumber scores against `references.subset(selected)` for all `references`; the rest get NaN."""
-
-        def expand(values: Floats, codes: Ints) -> Floats:
-            return _scatter(values, np.array(list(dict.fromkeys(codes[selected]))), int(codes.max()) + 1)
-
-        labels = references.labels
-        probabilities, ratios = self.probabilities, self.log10_likelihood_ratios
-        return replace(
-            self,
-            labels=self.labels.reindex(
-                np.array(list(dict.fromkeys(labels[selected]))), references.label_count
-            ),
-            references=self.references.reindex(selected, len(references.samples)),
-            probabilities=None if probabilities is None else expand(probabilities, labels),
-            log10_likelihood_ratios=None if ratios is None else expand(ratios, labels),
-            level_probabilities=list(
-                map(expand, self.level_probabilities, references.hierarchy, strict=False)
-            ),
-        )
-
-    def without(self, holdout_mask: Bools, labels: Ints) -> Scores:
+    def mask_references(self, holdout_mask: Bools, labels: Ints) -> Scores:
         """Leave out some references, and the labels that have no other."""
         is_absent = np.bincount(labels, ~holdout_mask) == 0
         return replace(
-            self, labels=self.labels.without(is_absent), references=self.references.without(holdout_mask)
+            self,
+            labels=self.labels.mask_values(is_absent),
+            references=self.references.mask_values(holdout_mask),
         )
-
-
-def _scatter(values: Floats, indices: Ints, size: int) -> Floats:
-    expanded = np.full(size, np.nan)
-    expanded[indices] = values
-    return expanded

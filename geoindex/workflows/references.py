@@ -1,17 +1,25 @@
 """Converting the samples of a catalog to `References`, which have integer codes in place of names."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from geoindex.encode.sample import Encoded
 from geoindex.encode.tables import EncodedTable
+from geoindex.methods.combined.decision import HierarchyLevel, LabelSpace
 from geoindex.methods.references import References, factorize
 from geoindex.runtime.arrays import Ints
 from geoindex.samples.sample import Sample
+from geoindex.samples.sheets import normalize_column_name
 from geoindex.settings import Resources
 from geoindex.store.build import Build
 from geoindex.store.catalog import Catalog, check_column, get_column_values
+
+_BATCH_COLUMN = re.compile(
+    r"(^|_)(study|(bio)?project|campaign|cruise|batch|run|flow_?cell|lane|plate|year|season|month|date|visit"
+    r"|subject|patient|participant|individual|donor|animal|mouse|household|group)(_?id|_?name)?($|_)"
+)
 
 
 def _factorize_groups(values: Sequence[object]) -> Ints:
@@ -40,6 +48,29 @@ def get_catalog_groups(catalog: Catalog) -> Ints:
     return _factorize_groups([value or value_by_code.get(code, code) for code, value in pairs])
 
 
+def _get_batch_codes(catalog: Catalog) -> dict[str, Ints]:
+    """Return the codes of each metadata column whose name says that it may group samples."""
+    samples = catalog.references
+    columns = {column for sample in samples for column in sample.metadata if _BATCH_COLUMN.search(column)}
+    columns -= {
+        normalize_column_name(name or "")
+        for name in (catalog.label_column, catalog.group_by, *catalog.hierarchy)
+    }
+    return {column: _factorize_groups(get_column_values(samples, column)) for column in sorted(columns)}
+
+
+def make_label_space(catalog: Catalog) -> LabelSpace:
+    levels = []
+    for column, values, reference_values in zip(
+        catalog.hierarchy, catalog.level_values, catalog.reference_levels, strict=True
+    ):
+        value_by_label = dict(
+            zip((sample.label for sample in catalog.references), reference_values, strict=True)
+        )
+        levels.append(HierarchyLevel(column, values, factorize(list(value_by_label.values()))))
+    return LabelSpace(catalog.labels, levels, catalog.label_column)
+
+
 def make_references(catalog: Catalog, stored: Sequence[Encoded], resources: Resources) -> References:
     """`stored` has the sample of each entry of `catalog`."""
     samples = catalog.references
@@ -54,6 +85,7 @@ def make_references(catalog: Catalog, stored: Sequence[Encoded], resources: Reso
         resources=resources,
         coordinates=None if np.isnan(coordinates).all() else coordinates,
         hierarchy=[factorize(values) for values in catalog.reference_levels],
+        batches=_get_batch_codes(catalog),
     )
 
 

@@ -1,232 +1,385 @@
-"""Stage 8: the likelihood ratio of an unknown source, learned from held-out references and hidden labels."""
+"""From the base learners' evidence to one posterior, with coefficients fitted to held-out references."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from geoindex.methods.combined.base_learners import BASE_LEARNER_NAMES, RIDGE_NAMES, LabelEvidence
-from geoindex.methods.combined.cross_validation import Holdout, Trials
-from geoindex.methods.combined.downsampling import CONDITIONS
+from geoindex.methods.combined.groups import Groups
+from geoindex.methods.combined.learners import Evidence, reduce_by_code
 from geoindex.methods.combined.parameters import Parameters
-from geoindex.methods.combined.similarity_kernels import DISTANCE_NAMES
-from geoindex.methods.combined.stacking import fit_stacking_weights, softmax
+from geoindex.methods.combined.trials import Holdout, Trials, count_groups
+from geoindex.methods.scores import ERROR_RATES, Posterior
 from geoindex.runtime.arrays import Bools, Floats, Ints
 
-_TYPICALITY_DISTANCES = [DISTANCE_NAMES.index(name) for name in ("fourth_root", "square_root")]
-_RIDGE_COLUMNS = [BASE_LEARNER_NAMES.index(name) for name in RIDGE_NAMES]
+_MIN_DISTANCE = 1e-3
+_MIN_NOVELTY = 2e-3
 _MIN_DEVIATION = 0.03
-"""Of a feature or a log distance. A few held-out references can agree more closely than queries will."""
-_MIN_NOVEL_FRACTION = 0.002
+"""Added to a standard deviation: a few held-out references can agree more closely than queries will."""
+_MIN_RIDGE_WEIGHT = 0.003
+"""A lower bound on each regression's weight, so that the labels are always ranked."""
 _INTERCEPT_PENALTY = 0.02
-_UNKNOWN_DISTANCE_QUANTILE = 0.02
+_TEMPERATURE_RANGE = (-3, 5)
+"""In standard deviations of the distance. The temperature is not extrapolated further."""
+_MIN_OVERLAP = 0.01
 
 
-class Predictions(NamedTuple):
-    """For some samples, at one level."""
-
-    scores: Floats
-    """(n_samples, n_labels): log probabilities, up to a constant, given that the source is a known label."""
-    unknown_likelihood_ratios: Floats
-    """(n_samples,): of an unknown source against a correct top label."""
-    atypicalities: Floats
-    """(n_samples,): the distance to the top label, in standard deviations of its held-out references."""
-
-    def compute_probabilities(self, unknown_prior: float) -> Floats:
-        """Return (n_samples, n_labels). What a row lacks of 1 is the probability of an unknown source."""
-        conditional = softmax(self.scores)
-        odds = unknown_prior / (1 - unknown_prior) * self.unknown_likelihood_ratios * conditional.max(axis=1)
-        return conditional / (1 + odds[:, None])
+def softmax(scores: Floats) -> Floats:
+    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
-class Calibration(NamedTuple):
-    """The fitted parameters of one level under one condition, or with a leading axis for all CONDITIONS."""
-
-    stacking_weights: Floats
-    """(n_base_learners,)"""
-    typical_means: Floats
-    """(n_labels,): of the log distance from a held-out reference to its label."""
-    typical_deviations: Floats
-    """(n_labels,)"""
-    source_coefficients: Floats
-    """(n_source_features + 1,): the log odds of a correct top label against an unknown source."""
-    unknown_distance_floor: Floats
-    """A scalar: a log distance to the top label that nearly every trial of a hidden label exceeds."""
-
-    def interpolate(self, condition_weights: Floats) -> Calibration:
-        return Calibration(*(np.tensordot(condition_weights, array, axes=1) for array in self))
-
-    def compute_atypicalities(self, evidence: LabelEvidence, labels: Ints) -> Floats:
-        """Return the standardised distance from each sample to the one of `labels` in its row."""
-        distances = _compute_typicality_distances(evidence, labels)
-        return (distances - self.typical_means[labels]) / self.typical_deviations[labels]
-
-    def predict(self, evidence: LabelEvidence, label_sizes: Ints, parameters: Parameters) -> Predictions:
-        scores = _compute_scores(evidence, label_sizes, self.stacking_weights)
-        top = scores.argmax(axis=1)
-        atypicalities = self.compute_atypicalities(evidence, top)
-        features = _compute_source_features(
-            evidence, top, self.stacking_weights, self.unknown_distance_floor, parameters
-        )
-        log_ratios = -features @ self.source_coefficients
-        # With few labels, a new source may well be nearer to one of them than they are to each other,
-        # which hiding them cannot show. Such a source is modelled as the label's own samples, shifted.
-        shift = parameters.near_source_shift
-        near_odds = parameters.near_source_weight / max(len(label_sizes) - 1, 1) ** 2
-        near_log_ratios = np.log(near_odds + 1e-300) + shift * atypicalities - shift**2 / 2
-        ratios = np.exp(np.minimum(np.logaddexp(log_ratios, near_log_ratios), 20))
-        return Predictions(scores, ratios, atypicalities)
-
-
-def fit_calibration(
-    trials: Trials, level: int, codes: Ints, groups: Ints, parameters: Parameters
-) -> Calibration | None:
-    """Calibrate one `level`, whose `codes` are the references' values, under every condition of `trials`."""
-    if not (trials.holdouts == Holdout.WHOLE_LABEL + level).any():
-        return None
-    calibrations: list[Calibration] = []
-    for condition in np.unique(trials.conditions):
-        rows = (trials.conditions == condition) & (trials.holdouts <= Holdout.WHOLE_LABEL + level)
-        baseline = calibrations[0].typical_means if calibrations else np.zeros(codes.max() + 1)
-        calibrations.append(_fit_condition(trials.select(rows), level, codes, groups, baseline, parameters))
-    return Calibration(*map(np.array, zip(*calibrations, strict=True)))
-
-
-def make_uncalibrated(label_count: int, parameters: Parameters) -> Calibration:
-    """Return a calibration that only ranks the labels, by the sum of their ridge scores."""
-    weights = np.isin(BASE_LEARNER_NAMES, [name for name in parameters.base_learners if name in RIDGE_NAMES])
-    fields = weights.astype(float), np.zeros(label_count), np.ones(label_count)
-    return Calibration(
-        *(array[None] for array in (*fields, np.zeros(len(parameters.source_features) + 1), np.zeros(())))
-    )
-
-
-def compute_condition_weights(depths: Floats, depth: float, series: Sequence[int]) -> Floats:
-    """Return a weight for each condition, linear in log `depth` along `series` and constant beyond its ends.
-
-    `depths` are the conditions' median total counts, and `series` lists conditions from the deepest down.
-    """
-    series = [condition for condition in reversed(series) if condition < len(depths)] or [0]
-    steps = np.arange(len(series))
-    position = np.interp(np.log1p(depth), np.log1p(depths[series]), steps)
-    weights = np.zeros(len(depths))
-    weights[series] = np.maximum(1 - np.abs(steps - position), 0)
-    return weights
-
-
-def get_condition_series(has_abundance: bool, is_limited_by_max_hash: bool) -> list[int]:
-    """Return the CONDITIONS that differ from the references in the way that a sample does."""
-    return [
-        number
-        for number, condition in enumerate(CONDITIONS)
-        if condition.has_abundance == has_abundance
-        and not (condition.read_steps if is_limited_by_max_hash else has_abundance and condition.grid_steps)
-    ]
-
-
-def _fit_condition(
-    trials: Trials, level: int, codes: Ints, groups: Ints, baseline: Floats, parameters: Parameters
-) -> Calibration:
-    evidence, labels, sizes = trials.evidence[level], codes[trials.references], np.bincount(codes)
-    is_known = evidence.get_visible_mask()[np.arange(len(labels)), labels]
-    kinds = np.minimum(trials.holdouts, Holdout.WHOLE_LABEL)
-    group_count = len(np.unique(groups[trials.references]))
-
-    def compute_weights(selected_mask: Bools) -> Floats:
-        """Return weights that sum to `group_count`, in which each kind of holdout has its set fraction."""
-        weights = np.zeros(len(labels))
-        for kind, kind_weight in zip(Holdout, parameters.holdout_weights, strict=True):
-            rows = selected_mask & (kinds == kind)
-            weights[rows] = kind_weight / max(rows.sum(), 1)
-        return weights * group_count / weights.sum()
-
-    # Hiding only the true label's neighbours would teach stacking that near references are misleading.
-    rows = is_known & ~np.isin(kinds, (Holdout.ITSELF, Holdout.LABEL_NEIGHBOURS))
-    known = evidence.select(rows)
-    stacking_weights = fit_stacking_weights(
-        known.get_scores(sizes),
-        known.get_visible_mask(),
-        labels[rows],
-        compute_weights(rows)[rows],
-        parameters,
-    )
-
-    rows = is_known & np.isin(kinds, (Holdout.RELATED_GROUP, Holdout.WHOLE_LABEL))
-    distances = _compute_typicality_distances(evidence.select(rows), labels[rows])
-    means, deviations = _fit_typicality(distances, labels[rows], baseline, parameters)
-
-    top = _compute_scores(evidence, sizes, stacking_weights).argmax(axis=1)
-    is_unknown = trials.holdouts == Holdout.WHOLE_LABEL + level
-    weights = compute_weights(is_known) * (top == labels) + compute_weights(is_unknown)
-    floor = np.quantile(_compute_typicality_distances(evidence, top)[is_unknown], _UNKNOWN_DISTANCE_QUANTILE)
-    features = _compute_source_features(evidence, top, stacking_weights, floor, parameters)
-    coefficients = _fit_logistic_regression(features, is_known, weights, parameters.source_penalty)
-    return Calibration(stacking_weights, means, deviations, coefficients, np.asarray(floor))
-
-
-def _fit_typicality(
-    distances: Floats, labels: Ints, baseline: Floats, parameters: Parameters
-) -> tuple[Floats, Floats]:
-    """Return each label's mean and standard deviation, shrunk to `baseline` plus the mean offset from it."""
-    counts, offsets = np.bincount(labels, minlength=len(baseline)), distances - baseline[labels]
-    sums = np.bincount(labels, offsets - offsets.mean(), len(baseline))
-    means = baseline + offsets.mean() + sums / (counts + parameters.typical_mean_prior_count)
-    squares = np.bincount(labels, np.square(distances - means[labels]), len(baseline))
-    degrees_of_freedom = max(len(labels) - np.count_nonzero(counts) / 2, 1)
-    pooled_variance = (np.sqrt(squares.sum() / degrees_of_freedom) + _MIN_DEVIATION) ** 2
-    prior_count = parameters.typical_variance_prior_count
-    return means, np.sqrt((squares + prior_count * pooled_variance) / (counts + prior_count))
-
-
-def _fit_logistic_regression(features: Floats, targets: Bools, weights: Floats, penalty: float) -> Floats:
-    """Fit on standardised `features`, whose last column is the constant 1, and undo the standardisation."""
+def minimize_loss(
+    compute_loss: Callable[[Floats], tuple[float, Floats]],
+    start: Floats,
+    lower_bounds: Sequence[float | None],
+) -> Floats:
+    """`compute_loss` returns the loss and its gradient."""
     from scipy.optimize import minimize
 
-    means = np.append(features[:, :-1].mean(axis=0), 0)
-    scales = np.append(1 / (features[:, :-1].std(axis=0) + _MIN_DEVIATION), 1)
-    design = (features - means) * scales * np.where(targets, 1, -1)[:, None]
-    penalties = np.append(np.full(len(means) - 1, penalty), _INTERCEPT_PENALTY)
+    bounds = [(bound, None) for bound in lower_bounds]
+    return minimize(compute_loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-8).x
+
+
+def fit_logistic_regression(
+    features: Floats, targets: Bools, weights: Floats, penalty: float, lower_bound: float | None
+) -> Floats:
+    """Return a coefficient for each of `features`, then the intercept. `penalty` is on standardised ones."""
+    means = np.average(features, axis=0, weights=weights)
+    deviations = np.sqrt(np.average((features - means) ** 2, axis=0, weights=weights)) + _MIN_DEVIATION
+    design = np.column_stack([(features - means) / deviations, np.ones(len(features))])
+    design *= np.where(targets, 1, -1)[:, None]
+    penalties = np.append(np.full(len(means), penalty), _INTERCEPT_PENALTY)
 
     def compute_loss(coefficients: Floats) -> tuple[float, Floats]:
         losses = np.logaddexp(0, -design @ coefficients)
         gradient = (weights * np.expm1(-losses)) @ design + penalties * coefficients
         return float(weights @ losses + penalties @ coefficients**2 / 2), gradient
 
-    # Every feature grows with the evidence for a known source, so no coefficient may be negative.
-    bounds = [*[(0, None)] * (len(means) - 1), (None, None)]
-    start = np.zeros(len(means))
-    coefficients = (
-        scales * minimize(compute_loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-9).x
+    fitted = minimize_loss(compute_loss, np.zeros(len(penalties)), [*[lower_bound] * len(means), None])
+    coefficients = fitted[:-1] / deviations
+    return np.append(coefficients, fitted[-1] - coefficients @ means)
+
+
+def predict_log_odds(features: Floats, coefficients: Floats) -> Floats:
+    return (features * coefficients[:-1]).sum(axis=1) + coefficients[-1]
+
+
+def _compute_log_distances(evidence: Evidence) -> Floats:
+    """Return (n_samples, n_labels), infinite for a hidden label."""
+    return np.log(evidence.distances.astype(np.float64) + _MIN_DISTANCE)
+
+
+def _stack_learners(evidence: Evidence) -> Floats:
+    """Return (n_samples, n_labels, n_learners): the regressions, the nearest reference, and the votes.
+
+    A hidden label, and the votes of a sample without a tree, are NaN.
+    """
+    others = -_compute_log_distances(evidence), evidence.votes
+    scores = np.concatenate([evidence.ridge_scores, np.stack(others, axis=2)], axis=2)
+    scores[np.isinf(evidence.distances)] = np.nan
+    return scores
+
+
+@dataclass(frozen=True)
+class Stacking:
+    """Which label, given that it is one of them."""
+
+    offsets: Floats
+    """(n_labels, n_learners): the mean score that a label gives other labels' samples. It grows with size."""
+    weights: Floats
+    """(n_learners,)"""
+    distance_mean: float
+    """This and the deviation are of the log distance from a held-out reference to its nearest."""
+    distance_deviation: float
+    temperature_slope: float
+
+    def standardize_distances(self, evidence: Evidence) -> Floats:
+        return (_compute_log_distances(evidence).min(axis=1) - self.distance_mean) / self.distance_deviation
+
+    def compute_scores(self, evidence: Evidence) -> Floats:
+        """Return (n_samples, n_labels): log probabilities up to a constant."""
+        scores = np.nansum((_stack_learners(evidence) - self.offsets) * self.weights, axis=2)
+        distances = np.clip(self.standardize_distances(evidence), *_TEMPERATURE_RANGE)
+        scores *= np.exp(-self.temperature_slope * distances)[:, None]
+        return np.where(np.isinf(evidence.distances), -np.inf, scores)
+
+
+def _fit_stacking(evidence: Evidence, labels: Ints, weights: Floats, parameters: Parameters) -> Stacking:
+    """Minimise the penalised cross entropy. `weights` sum to the number of independent samples."""
+    scores, is_visible = _stack_learners(evidence), np.isfinite(evidence.distances)
+    is_true = np.arange(is_visible.shape[1]) == labels[:, None]
+    impostor_weights = (weights[:, None] * ~is_true)[:, :, None] * ~np.isnan(scores)
+    offsets = np.nansum(impostor_weights * scores, axis=0) / np.maximum(impostor_weights.sum(axis=0), 1e-12)
+    scores = np.nan_to_num(scores - offsets)
+    deviations = np.sqrt(
+        np.average(scores.var(axis=1, where=is_visible[:, :, None]), axis=0, weights=weights)
     )
-    coefficients[-1] -= coefficients @ means
-    return coefficients
+    scales = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 1e-4)
+    design = (scores * scales).reshape(-1, len(scales))
+
+    distances = _compute_log_distances(evidence).min(axis=1)
+    mean = float(np.average(distances, weights=weights))
+    deviation = float(np.sqrt(np.average((distances - mean) ** 2, weights=weights))) + _MIN_DEVIATION
+    distances = np.clip((distances - mean) / deviation, *_TEMPERATURE_RANGE)
+    # As in Laplace's rule of succession, a few correct answers must not add up to certainty.
+    smoothing = parameters.label_smoothing / (weights.sum() + 2)
+    targets = is_visible * (smoothing / is_visible.sum(axis=1, keepdims=True)) + is_true * (1 - smoothing)
+    is_ridge = np.arange(len(scales)) < len(parameters.regressions)
+    penalties = np.zeros((len(scales) + 1,) * 2)
+    centring = np.eye(len(scales)) - np.outer(is_ridge, is_ridge) / is_ridge.sum()
+    penalties[:-1, :-1] = parameters.stacking_penalty * centring + parameters.sharpness_penalty
+    penalties[-1, -1] = parameters.temperature_penalty
+
+    def compute_loss(values: Floats) -> tuple[float, Floats]:
+        sharpness = np.exp(-values[-1] * distances)[:, None]
+        logits = (design @ values[:-1]).reshape(targets.shape) * sharpness
+        probabilities = softmax(np.where(is_visible, logits, -np.inf))
+        loss = -weights @ (targets * np.log(probabilities + 1e-300)).sum(axis=1)
+        residuals = weights[:, None] * (probabilities - targets)
+        gradient = np.append(
+            (residuals * sharpness).ravel() @ design, -(residuals * logits).sum(axis=1) @ distances
+        )
+        return float(loss + values @ penalties @ values / 2), gradient + penalties @ values
+
+    start = np.append(np.full(len(scales), 0.2), 0)
+    fitted = minimize_loss(compute_loss, start, [*(_MIN_RIDGE_WEIGHT * is_ridge), 0])
+    return Stacking(offsets, fitted[:-1] * scales, mean, deviation, float(fitted[-1]))
 
 
-def _compute_scores(evidence: LabelEvidence, label_sizes: Ints, stacking_weights: Floats) -> Floats:
-    return np.where(evidence.get_visible_mask(), evidence.get_scores(label_sizes) @ stacking_weights, -np.inf)
+class Prediction(NamedTuple):
+    """For some samples at one level. Predictions for two depths can be averaged."""
+
+    scores: Floats
+    """(n_samples, n_labels): log probabilities given a known label, up to a constant."""
+    unknown_log_ratios: Floats
+    """(n_samples,): the log likelihood ratio of an unknown source against a known one."""
+    candidate_thresholds: Floats
+    """(n_samples, len(ERROR_RATES))"""
 
 
-def _compute_typicality_distances(evidence: LabelEvidence, labels: Ints) -> Floats:
-    distances = evidence.get_log_distances()[np.arange(len(labels)), labels]
-    return distances[:, _TYPICALITY_DISTANCES].mean(axis=1, dtype=np.float64)
+@dataclass(frozen=True)
+class Calibration:
+    """The fitted coefficients of one level at one depth."""
+
+    stacking: Stacking
+    open_set_coefficients: Floats
+    """The log odds of a known against an unknown source, by `Parameters.open_set_features`."""
+    own_distance_mean: float
+    """This and the deviation are of the log distance from a held-out reference to its own label."""
+    own_distance_deviation: float
+    near_source_odds: float
+    min_containment: float
+    """One less the novelty, as nearly all held-out references reach it."""
+    candidate_thresholds: Floats
+    mean_certainty: float
+    """The held-out references' mean probability of their own label, given a known one."""
+
+    def predict(self, evidence: Evidence, parameters: Parameters) -> Prediction:
+        scores = self.stacking.compute_scores(evidence)
+        features, distances = _compute_open_set_features(evidence, softmax(scores), self.stacking, parameters)
+        ratios = np.exp(np.minimum(-predict_log_odds(features, self.open_set_coefficients), 20))
+        # With few labels, a new source may be nearer to one of them than they are to each other, which hiding
+        # them cannot show. Such a source is modelled as the label's own samples, shifted.
+        shift, distances = parameters.near_source_shift, distances - self.own_distance_mean
+        exponents = shift * distances / self.own_distance_deviation - shift**2 / 2
+        ratios += self.near_source_odds * np.exp(np.minimum(exponents, 20))
+        # A known label's sample from a new batch can look unknown, but it still has the references' features.
+        ratios /= 1 + parameters.shift_probability * (ratios - 1)
+        ratios /= np.clip((1 - evidence.novelties) / self.min_containment, _MIN_OVERLAP, 1) ** 2
+        excess = np.maximum(self.stacking.standardize_distances(evidence) - parameters.widening_start, 0)
+        thresholds = np.outer(np.exp(-parameters.widening_rate * excess), self.candidate_thresholds)
+        return Prediction(scores, np.log(ratios + 1e-300), thresholds)
 
 
-def _compute_source_features(
-    evidence: LabelEvidence,
-    top: Ints,
-    stacking_weights: Floats,
-    distance_floor: Floats | np.floating,
-    parameters: Parameters,
-) -> Floats:
-    """Return (n_samples, n_source_features + 1), for the `top` label of each sample."""
-    rows, ridge_weights = np.arange(len(top)), stacking_weights[_RIDGE_COLUMNS]
-    distances = evidence.get_log_distances()[rows, top]
-    features: dict[str, Any] = {
-        "ridge_score": evidence.ridge_scores[rows, top] @ ridge_weights / max(ridge_weights.sum(), 1e-12),
-        "fourth_root_distance": -distances[:, DISTANCE_NAMES.index("fourth_root")],
-        "mean_distance": -distances.mean(axis=1),
-        "novelty": -np.log(evidence.novelties + _MIN_NOVEL_FRACTION),
-        # Lets a replicate be called where samples of another day cannot be.
-        "closeness": np.maximum(distance_floor - _compute_typicality_distances(evidence, top), 0),
+def _compute_open_set_features(
+    evidence: Evidence, probabilities: Floats, stacking: Stacking, parameters: Parameters
+) -> tuple[Floats, Floats]:
+    """Return features (n_samples, n_features) that grow for a known source, and mean log distances."""
+    is_visible, weights = np.isfinite(evidence.distances), stacking.weights[: len(parameters.regressions)]
+    ridge_scores = (evidence.ridge_scores * (weights / max(weights.sum(), 1e-12))).sum(axis=2) * is_visible
+    log_distances = np.where(is_visible, _compute_log_distances(evidence), 0)
+    distances, scores = (
+        (probabilities * log_distances).sum(axis=1),
+        (probabilities * ridge_scores).sum(axis=1),
+    )
+    features = {
+        "margin": scores - np.sort(ridge_scores, axis=1)[:, -2],
+        "relative_distance": log_distances.sum(axis=1) / is_visible.sum(axis=1) - distances,
+        "novelty": -np.log(evidence.novelties + _MIN_NOVELTY),
     }
-    return np.column_stack([*(features[name] for name in parameters.source_features), np.ones(len(top))])
+    return np.column_stack([features[name] for name in parameters.open_set_features]), distances
+
+
+def compute_trial_weights(trials: Trials, holdout_weights: Floats, labels: Ints, groups: Groups) -> Floats:
+    """Return weights that sum to the effective number of independent trials.
+
+    Each kind of holdout has its part of `holdout_weights`, which is indexed by `Holdout`. Within it, the
+    trials' `labels` weigh the same, and within a label, the related groups.
+    """
+    weights = np.ones(len(labels))
+    for codes in (groups.related[trials.references], labels, np.zeros_like(labels)):
+        cells = codes * len(holdout_weights) + trials.holdouts
+        weights /= np.bincount(cells, weights)[cells]
+    weights *= holdout_weights[trials.holdouts]
+    cells = np.unique(groups.batches[trials.references] * (labels.max() + 1) + labels, return_inverse=True)[1]
+    return weights * weights.sum() / np.square(np.bincount(cells, weights)).sum()
+
+
+def _fit_calibration(
+    trials: Trials, level: int, codes: Sequence[Ints], labels: Ints, groups: Groups, parameters: Parameters
+) -> Calibration | None:
+    """Calibrate one `level` on the `trials` of one depth. `codes` has each label's value at each level.
+
+    Above the labels, a known source is a site whose value remains when all of the level below is hidden.
+    """
+    values, evidence = codes[level][labels[trials.references]], trials.evidence.merge_labels(codes[level])
+    trials = replace(trials, evidence=evidence)
+    is_unknown = trials.holdouts == Holdout.LABEL + level
+    is_known = trials.holdouts == Holdout.LABEL + level - 1 if level else trials.holdouts < Holdout.LABEL
+    is_known &= np.isfinite(evidence.distances[np.arange(len(values)), values])
+    if not (is_known.any() and is_unknown.any()):
+        return None
+    known, unknown, known_values = (
+        trials.select_rows(is_known),
+        trials.select_rows(is_unknown),
+        values[is_known],
+    )
+
+    def compute_weights(selected: Trials, holdout_weights: Sequence[float]) -> Floats:
+        all_weights = np.append(holdout_weights, np.ones(len(codes)))
+        return compute_trial_weights(selected, all_weights, codes[level][labels[selected.references]], groups)
+
+    weights = compute_weights(known, parameters.stacking_holdout_weights)
+    stacking = _fit_stacking(known.evidence, known_values, weights, parameters)
+    probabilities = softmax(stacking.compute_scores(evidence))
+    features, distances = _compute_open_set_features(evidence, probabilities, stacking, parameters)
+    weights, unknown_weights = (
+        compute_weights(x, parameters.open_set_holdout_weights) for x in (known, unknown)
+    )
+    coefficients = fit_logistic_regression(
+        np.concatenate([features[is_known], features[is_unknown]]),
+        np.arange(len(weights) + len(unknown_weights)) < len(weights),
+        np.append(weights, unknown_weights * weights.sum() / unknown_weights.sum()),
+        parameters.open_set_penalty,
+        lower_bound=0,
+    )
+
+    own = np.arange(len(known_values)), known_values
+    own_distances, own_probabilities = (
+        _compute_log_distances(known.evidence)[own],
+        probabilities[is_known][own],
+    )
+    mean = float(np.average(own_distances, weights=weights))
+    deviation = float(np.sqrt(np.average((own_distances - mean) ** 2, weights=weights))) + _MIN_DEVIATION
+    separation = max(np.average(distances[is_unknown], weights=unknown_weights) - mean, 0) / deviation
+    near_source_odds = parameters.near_source_weight / (probabilities.shape[1] - 1) ** 2
+    thresholds = np.quantile(
+        own_probabilities,
+        ERROR_RATES,
+        weights=compute_weights(known, parameters.coverage_holdout_weights),
+        method="inverted_cdf",
+    )
+    return Calibration(
+        stacking,
+        coefficients,
+        mean,
+        deviation,
+        float(near_source_odds / (1 + (separation / parameters.near_source_separation) ** 2)),
+        max(float(np.quantile(1 - known.evidence.novelties, 0.05)), 1e-6),
+        np.minimum(thresholds, parameters.max_exclusion_ratio * np.array(ERROR_RATES)),
+        float(np.average(own_probabilities, weights=weights)),
+    )
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    """The calibrations of an index, for each level of its hierarchy and each depth."""
+
+    codes: tuple[Ints, ...]
+    """For each level, the labels first: (n_labels,), the value of each label."""
+    group_counts: tuple[Ints, ...]
+    depths: Floats
+    """Descending total counts."""
+    calibrations: tuple[tuple[Calibration, ...], ...]
+    """By level and depth. A coarser level has none if no value of it has two values of the level below."""
+
+    def compute_depth_weights(self, depths: Floats) -> Floats:
+        """Return (n_samples, n_depths): linear in the log depth, and constant beyond the calibrated ones."""
+        steps = np.arange(len(self.depths))
+        positions = np.interp(-np.log(np.maximum(depths, 1)), -np.log(self.depths), steps)
+        return np.maximum(1 - np.abs(steps - positions[:, None]), 0)
+
+    def compute_relative_certainties(self, depths: Floats) -> Floats:
+        """Return the held-out references' mean certainty at `depths`, over that at their own depth."""
+        certainties = np.array([calibration.mean_certainty for calibration in self.calibrations[0]])
+        return (self.compute_depth_weights(depths) * certainties).sum(axis=1) / certainties[0]
+
+    def predict(self, evidence: Evidence, depths: Floats, parameters: Parameters) -> list[Prediction | None]:
+        """Return a prediction for each level that is calibrated."""
+        weights, predictions = self.compute_depth_weights(depths), list[Prediction | None]()
+        for codes, calibrations in zip(self.codes, self.calibrations, strict=True):
+            merged, shape = evidence.merge_labels(codes), (len(depths), codes.max() + 1)
+            sums = Prediction(
+                np.zeros(shape), np.zeros(len(depths)), np.zeros((len(depths), len(ERROR_RATES)))
+            )
+            for calibration, depth_weights in zip(calibrations, weights.T, strict=False):
+                if (rows := depth_weights > 0).any():
+                    for total, part in zip(
+                        sums, calibration.predict(merged.select_samples(rows), parameters), strict=True
+                    ):
+                        total[rows] += (part.T * depth_weights[rows]).T
+            predictions.append(sums if calibrations else None)
+        return predictions
+
+    def compute_posterior(
+        self, predictions: Sequence[Prediction | None], unknown_prior: float, parameters: Parameters
+    ) -> Posterior:
+        """Return the posterior of all samples. Labels are equally likely beforehand."""
+        assert predictions[0] is not None
+        flat = [x and Prediction(np.zeros_like(x.scores[:1]), np.zeros(1), x.scores) for x in predictions]
+        priors, _ = self._factorize(flat, unknown_prior, parameters)
+        levels, unknown = self._factorize(predictions, unknown_prior, parameters)
+        thresholds = predictions[0].candidate_thresholds
+        return Posterior(levels, unknown, thresholds, [prior[0] for prior in priors], self.group_counts)
+
+    def _factorize(
+        self, predictions: Sequence[Prediction | None], unknown_prior: float, parameters: Parameters
+    ) -> tuple[list[Floats], Floats]:
+        """A value has its labels' probability, and a part of that which no finer level accounts for."""
+        levels, remainders = list[Floats](), [np.ones(1)]
+        for level, prediction in enumerate(predictions):
+            probabilities = np.zeros(1)
+            if level:
+                parents = self.codes[level][np.unique(self.codes[level - 1], return_index=True)[1]]
+                probabilities = reduce_by_code(np.add, levels[-1], parents)
+            if prediction:
+                prior = 1 - parameters.known_region_prior if level else unknown_prior
+                odds = prior / (1 - prior) * np.exp(prediction.unknown_log_ratios)
+                probabilities = (
+                    probabilities + softmax(prediction.scores) * (remainders[-1] / (1 + odds))[:, None]
+                )
+                remainders.append(remainders[-1] * odds / (1 + odds))
+            levels.append(probabilities)
+        return levels, remainders[1]
+
+
+def fit_calibrator(
+    trials: Trials,
+    depths: Floats,
+    labels: Ints,
+    hierarchy: Sequence[Ints],
+    groups: Groups,
+    parameters: Parameters,
+) -> Calibrator | None:
+    """`labels` and each level of `hierarchy` have the code of each reference."""
+    first_references = np.unique(labels, return_index=True)[1]
+    codes = tuple(level[first_references] for level in (labels, *hierarchy))
+    by_depth = [trials.select_rows(trials.depth_indices == index) for index in range(len(depths))]
+    calibrations = []
+    for level in range(len(codes)):
+        fitted = [_fit_calibration(part, level, codes, labels, groups, parameters) for part in by_depth]
+        calibrations.append(tuple(filter(None, fitted)) if all(fitted) else ())
+    group_counts = tuple(count_groups(level, groups.related) for level in (labels, *hierarchy))
+    return Calibrator(codes, group_counts, depths, tuple(calibrations)) if calibrations[0] else None

@@ -1,90 +1,142 @@
 """The features that weigh most for and against the top label, measured by removing each from the sample."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import batched
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from geoindex.methods.combined.feature_fragments import FeatureFragments
-from geoindex.methods.combined.inverted_index import QueryVector
-from geoindex.methods.combined.model import CombinedModel
-from geoindex.methods.combined.scoring import QueryScorer
-from geoindex.methods.combined.similarity_kernels import Overlaps
+from geoindex.encode.fragments import Fragments
+from geoindex.encode.scan import FragmentConsumer
+from geoindex.methods.combined.features import FeatureSpace
+from geoindex.methods.combined.profiles import Profiles, list_entries
 from geoindex.methods.scores import FeatureContribution
-from geoindex.runtime.arrays import Floats, Ints
+from geoindex.runtime.arrays import Bools, Bytes, Floats, Ints
 
-_MAX_CANDIDATE_COUNT = 2_000
+_LISTED_FEATURE_COUNT = 10
+"""For the top label, and again against it."""
+_MAX_TESTED_FEATURE_COUNT = 2_000
 """Of a sample's features, the most abundant are tested."""
-_BATCH_CELL_COUNT = 1 << 20
+_CHUNK_SIZE = 64
+_MAX_FRAGMENT_COUNT = 100
+"""Distinct fragments that are reported of each feature."""
+_CANDIDATE_RATIO = 5
+"""Fragments that are kept of a group for each one that is reported, since many are duplicates."""
+_MAX_SEQUENCE_LENGTH = 2_000
+"""A longer fragment is cut to this many bases, from the first k-mer of the group."""
 
 
 def explain_top_label(
-    scorer: QueryScorer,
-    label_order: Ints,
-    unknown_prior: float,
+    space: FeatureSpace,
+    profile: Profiles,
+    label_masks: list[Bools],
+    compute_log_odds: Callable[[Profiles], Floats],
     is_table: bool,
     fragments: FeatureFragments | None,
 ) -> list[FeatureContribution]:
-    """Return the strongest features for and against `label_order[0]`, by descending absolute weight.
+    """Return the strongest features of the one sample `profile`, by descending absolute weight.
 
-    A feature is a row of a table, or else a co-abundance group of k-mers.
+    A feature is a row of a table, or else a co-abundance group of k-mers. `label_masks` select the references
+    of the top label and of the runner-up. `compute_log_odds` gives the top label's for copies of `profile`.
     """
-    model, vector = scorer.model, scorer.vector
-    index, coabundance = model.space.index, model.space.coabundance
-    codes = vector.columns if is_table else coabundance.groups[vector.columns]
-    entries = np.flatnonzero(codes < (len(index.hashes) if is_table else len(coabundance.weights)))
-    entries = entries[np.argsort(codes[entries], kind="stable")]
-    features, starts = np.unique(codes[entries], return_index=True)
-    if not len(features):
-        return []
-    totals = np.add.reduceat(vector.counts[entries], starts, dtype=np.int64)
-    members = np.split(entries, starts[1:])
-    candidates = np.argsort(-totals, kind="stable")[:_MAX_CANDIDATE_COUNT]
-    parts = [vector.select(members[candidate]) for candidate in candidates]
-    weights = _measure_removals(scorer, parts, label_order[0], unknown_prior)
+    index, groups = space.index, space.coabundance.groups
+    codes = profile.features if is_table else groups[profile.features]
+    features, inverse = np.unique(codes, return_inverse=True)
+    totals = np.bincount(inverse, profile.counts)
+    totals[features == (len(index.hashes) if is_table else len(space.coabundance.weights))] = 0
+    tested = np.argsort(-totals, kind="stable")[: min(np.count_nonzero(totals), _MAX_TESTED_FEATURE_COUNT)]
+    log_odds = [compute_log_odds(profile)]
+    for first in range(0, len(tested), _CHUNK_SIZE):
+        is_kept = inverse != tested[first : first + _CHUNK_SIZE, None]
+        copies = profile.select_samples([0] * len(is_kept))
+        log_odds.append(compute_log_odds(copies.replace_counts(copies.counts * is_kept.ravel())))
+    weights = log_odds[0] - np.concatenate(log_odds)[1:]
 
-    order, count = np.argsort(-np.abs(weights), kind="stable"), model.parameters.explained_feature_count
-    is_listed = np.isin(order, [*order[weights[order] > 0][:count], *order[weights[order] < 0][:count]])
+    order = np.argsort(-np.abs(weights), kind="stable")
+    listed = [order[sign * weights[order] > 0][:_LISTED_FEATURE_COUNT] for sign in (1, -1)]
     contributions = []
-    for position in order[is_listed]:
-        feature, part = features[candidates[position]], parts[position]
-        columns = np.array([feature]) if is_table else np.flatnonzero(coabundance.groups == feature)
-        abundances = _compute_label_abundances(model, columns)[label_order[:2]]
-        contribution = FeatureContribution(
-            hash=int(index.hashes[part.columns[part.counts.argmax()]]),
-            weight=float(weights[position]),
-            sample_abundance=float(part.counts.sum() / vector.counts.sum()),
-            label_abundance=float(abundances[0]),
-            runner_up_abundance=float(abundances[1:].sum()),
+    for position in order[np.isin(order, np.concatenate(listed))]:
+        feature, is_member = features[tested[position]], inverse == tested[position]
+        _, entries = list_entries(
+            index.starts, np.array([feature]) if is_table else np.flatnonzero(groups == feature)
         )
-        sequences = fragments.get_sequences(int(feature)) if fragments else ()
-        contributions.append(replace(contribution, sequences=sequences))
+        counts = np.bincount(
+            index.reference_indices[entries], index.get_counts(entries), index.reference_count
+        )
+        fractions = counts / np.maximum(index.squares[3], 1)
+        label_abundance, runner_up_abundance = (
+            fractions[mask].sum() / max(mask.sum(), 1) for mask in label_masks
+        )
+        contribution = FeatureContribution(
+            hash=int(index.hashes[profile.features[np.argmax(profile.counts * is_member)]]),
+            weight=float(weights[position]),
+            sample_abundance=float(totals[tested[position]] / profile.compute_totals()[0]),
+            label_abundance=float(label_abundance),
+            runner_up_abundance=float(runner_up_abundance),
+            sequences=fragments.get_sequences(int(feature)) if fragments else (),
+        )
+        contributions.append(contribution)
     return contributions
 
 
-def _measure_removals(
-    scorer: QueryScorer, parts: Sequence[QueryVector], label: int, unknown_prior: float
-) -> Floats:
-    """Return the fall in the log odds of `label` when each of `parts` is removed from the sample."""
-    space = scorer.model.space
+class _Matches(NamedTuple):
+    """A row for each fragment and group that it has k-mers of, by group and then in read order."""
 
-    def compute_log_odds(overlaps: Overlaps) -> Floats:
-        predictions = scorer.predict(overlaps)[2][0]
-        assert predictions is not None
-        probabilities = predictions.compute_probabilities(unknown_prior)[:, label].clip(1e-12, 1 - 1e-12)
-        return np.log(probabilities / (1 - probabilities))
-
-    log_odds = []
-    for batch in batched(parts, _BATCH_CELL_COUNT // space.index.reference_count + 1, strict=False):
-        removed = Overlaps.concatenate([space.compute_overlaps(part) for part in batch])
-        log_odds.append(compute_log_odds(scorer.overlaps.subtract(removed)))
-    return compute_log_odds(scorer.overlaps) - np.concatenate(log_odds)
+    groups: Ints
+    fractions: Floats
+    """Of the fragment's sketched k-mers, those in the group."""
+    starts: Ints
+    ends: Ints
+    bases: Bytes
 
 
-def _compute_label_abundances(model: CombinedModel, columns: Ints) -> Floats:
-    """Return (n_labels,): the mean fraction of a reference's counts that lies in `columns`."""
-    index, labels = model.space.index, model.learners.codes[0]
-    _, entries = index.get_entries(columns)
-    totals = np.bincount(index.reference_indices[entries], index.get_counts(entries), index.reference_count)
-    return np.bincount(labels, totals / np.maximum(index.total_counts[-1], 1)) / np.bincount(labels)
+class FeatureFragments(FragmentConsumer):
+    """Keeps the first fragments of each group. The groups that matter are known only after the pass."""
+
+    def __init__(self, space: FeatureSpace, max_hash: int) -> None:
+        self.max_hash, self._space = max_hash, space
+        self._remaining = np.full(len(space.coabundance.weights), _CANDIDATE_RATIO * _MAX_FRAGMENT_COUNT)
+        self._batches: list[_Matches] = []
+
+    def process_batch(self, fragments: Fragments) -> _Matches:
+        fragments = fragments.filter_by_max_hash(self.max_hash)
+        groups = self._space.coabundance.groups[self._space.index.find_columns(fragments.hashes)]
+        sizes = np.diff(fragments.hash_offsets)
+        rows = np.repeat(np.arange(len(fragments)), sizes)
+        entries = np.flatnonzero(np.append(self._remaining, 0)[groups] > 0)
+        keys = groups[entries].astype(np.int64) << 32 | rows[entries]
+        _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+        entries = entries[firsts]
+        starts, ends = fragments.starts[rows[entries]], fragments.starts[rows[entries] + 1] - 1
+        starts = np.where(ends - starts > _MAX_SEQUENCE_LENGTH, fragments.kmer_positions[entries], starts)
+        ends = np.minimum(ends, starts + _MAX_SEQUENCE_LENGTH)
+        return _Matches(
+            groups[entries].astype(np.int64), counts / sizes[rows[entries]], starts, ends, fragments.bases
+        )
+
+    def accumulate_batch(self, prepared: _Matches, ordinal: int) -> None:
+        ranks = np.arange(len(prepared.groups)) - np.searchsorted(prepared.groups, prepared.groups)
+        rows = np.flatnonzero(ranks < self._remaining[prepared.groups])
+        if len(rows):
+            self._remaining = self._remaining - np.bincount(
+                prepared.groups[rows], minlength=len(self._remaining)
+            )
+            lengths = prepared.ends[rows] - prepared.starts[rows]
+            ends = np.cumsum(lengths)
+            positions = np.repeat(prepared.ends[rows] - ends, lengths) + np.arange(ends[-1])
+            kept = (
+                prepared.groups[rows],
+                prepared.fractions[rows],
+                ends - lengths,
+                ends,
+                prepared.bases[positions],
+            )
+            self._batches.append(_Matches(*kept))
+
+    def get_sequences(self, group: int) -> list[bytes]:
+        """Return distinct fragments of `group`, first those whose copies hold the most of it."""
+        weights: dict[bytes, float] = {}
+        for batch in self._batches:
+            for row in np.flatnonzero(batch.groups == group):
+                sequence = batch.bases[batch.starts[row] : batch.ends[row]].tobytes()
+                weights[sequence] = weights.get(sequence, 0) + batch.fractions[row]
+        return sorted(weights, key=weights.__getitem__, reverse=True)[:_MAX_FRAGMENT_COUNT]

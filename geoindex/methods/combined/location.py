@@ -1,182 +1,163 @@
-"""Estimating coordinates, with a radius that is calibrated on held-out references and absent sites."""
+"""Coordinates within the most probable label, and a radius that is read from the posterior."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from geoindex.methods.combined.cross_validation import CrossValidator
+from geoindex.methods.combined.learners import Evidence, reduce_by_code
 from geoindex.methods.combined.parameters import Parameters
-from geoindex.methods.combined.ridge import fit_ridge, predict_held_out
-from geoindex.methods.combined.similarity_kernels import KERNEL_NAMES, Comparisons, Overlaps
-from geoindex.methods.scores import Location
+from geoindex.methods.combined.trials import Trials
+from geoindex.methods.scores import Location, Posterior
 from geoindex.runtime.arrays import Bools, Floats, Floats32, Ints
 
 EARTH_RADIUS_KM = 6371.0088
-_KERNELS = [KERNEL_NAMES.index(name) for name in ("fourth_root", "coabundance_broad")]
-_IGNORED_PENALTY = 1e6
-"""The ridge penalty that removes a reference without coordinates from the regression."""
-_MIN_DISTANCE = 0.005
-_STATED_COVERAGE = 0.9
-_KNOT_COUNT = 20
-_MIN_WINDOW_SIZE = 45
-_WINDOW_FRACTION = 0.2
-_MAX_ERROR_RATIO = 0.7
-"""Absent sites can be located if their mean error is below this fraction of a random reference's."""
+STATED_COVERAGE = 0.9
+_MIN_RADIUS_KM = 1.0
+_MAX_SPREAD_FRACTION = 0.75
+"""A radius of more than this fraction of the references' own spread is left out."""
+
+
+def compute_distances_km(first: Floats, second: Floats) -> Floats:
+    """Return great-circle distances. The last axis has latitude and longitude in degrees."""
+    first, second = np.radians(first), np.radians(second)
+    squares = np.sin((first - second) / 2) ** 2
+    haversines = squares[..., 0] + np.cos(first[..., 0]) * np.cos(second[..., 0]) * squares[..., 1]
+    return 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(np.minimum(haversines, 1)))
+
+
+@dataclass(frozen=True)
+class TrialErrors:
+    """The errors of held-out references, by ascending distance to the label that they were located in."""
+
+    distances: Floats32
+    errors_km: Floats
+
+    def select_errors(self, distances: Floats32, count: int) -> Floats:
+        """Return (n_samples, n_errors): those of the `count` trials around each of `distances`."""
+        count = min(count, len(self.distances))
+        if not count:
+            return np.full((len(distances), 1), np.inf)
+        starts = np.clip(
+            np.searchsorted(self.distances, distances) - count // 2, 0, len(self.distances) - count
+        )
+        return self.errors_km[starts[:, None] + np.arange(count)]
 
 
 @dataclass(frozen=True)
 class LocationModel:
-    """Regressions of exp(-distance / scale) to each candidate position. The best position is the estimate."""
+    coordinates: Floats
+    """(n_references, 2), NaN where unknown."""
+    labels: Ints
+    """(n_references,)"""
+    level_diameters_km: Floats
+    """For each level, the median extent of its values that have several sites; 0 for the labels."""
+    known_errors: TrialErrors
+    """In the true label."""
+    unknown_errors: TrialErrors
+    """With the true label hidden."""
 
-    positions: Floats
-    """(n_positions, 2): latitude and longitude in degrees."""
-    coefficients: Floats32
-    """(n_landmarks, n_scales * n_positions)"""
-    label_extents_km: Floats
-    """(n_labels, n_positions): the distance to the label's furthest reference; NaN if it has none."""
-    far_distance_km: float
-    error_coefficients: Floats
-    """Predict the log error from the confidence features."""
-    predicted_errors: Floats
-    """(2, n_knots), ascending: for all trials, and for those with the site absent."""
-    radii_km: Floats
-    """(2, n_knots): the error that samples with each predicted error stay within."""
-    locates_absent_sites: bool
-
-    def estimate(self, comparisons: Comparisons, kernels: Floats32, probabilities: Floats) -> Location | None:
-        """Locate one sample, from `kernels` (n_kernels, 1, n_landmarks) and its labels' `probabilities`."""
-        (best,), features = self._select_positions(
-            _combine_kernels(kernels)[0] @ self.coefficients, comparisons
+    def estimate(
+        self,
+        similarities: Floats32,
+        evidence: Evidence,
+        posterior: Posterior,
+        codes: Sequence[Ints],
+        parameters: Parameters,
+    ) -> list[Location | None]:
+        """`similarities` is (n_samples, n_references). `codes` has each label's value at each level."""
+        probabilities, rows = posterior.levels[0], np.arange(len(similarities))
+        labels = _select_labels(posterior, codes)
+        estimates = self.select_positions(similarities, self.labels == labels[:, None], parameters)
+        extents = self.compute_extents(estimates)
+        distances, count = evidence.distances[rows, labels], parameters.radius_trial_count
+        own_errors = np.minimum(
+            self.known_errors.select_errors(distances, count), extents[rows, labels, None]
         )
-        label_extent = self.label_extents_km[probabilities.argmax(), best]
-        if np.isnan(label_extent):
-            return None
-        radius, absent_radius = (
-            np.exp(np.interp(features[0] @ self.error_coefficients, knots, np.log(radii)))
-            for knots, radii in zip(self.predicted_errors, self.radii_km, strict=True)
+        unknown_errors = self.unknown_errors.select_errors(distances, count)
+        unknown_errors[distances > self.unknown_errors.distances.max(initial=0)] = np.inf
+        outcomes = [
+            (own_errors, probabilities[rows, labels, None] / own_errors.shape[1]),
+            (extents, probabilities * (np.arange(probabilities.shape[1]) != labels[:, None])),
+            (unknown_errors, posterior.unknown[:, None] / unknown_errors.shape[1]),
+        ]
+        errors = np.hstack([errors for errors, _ in outcomes])
+        weights = np.hstack([np.broadcast_to(weights, errors.shape) for errors, weights in outcomes])
+        radii = np.quantile(
+            errors, parameters.radius_coverage, axis=1, weights=weights, method="inverted_cdf"
         )
-        # The radius must agree with the probabilities, which know more about the label than the trials do.
-        if probabilities.max() >= _STATED_COVERAGE:
-            radius = min(radius, label_extent)
-        elif probabilities.sum() < _STATED_COVERAGE:
-            radius = max(radius, absent_radius)
-        latitude, longitude = self.positions[best].tolist()
-        return Location(latitude, longitude, float(radius))
+        for level, level_codes, diameter in zip(
+            posterior.levels, codes, self.level_diameters_km, strict=True
+        ):
+            value = rows, level_codes[labels]
+            limits = np.maximum(reduce_by_code(np.maximum, extents, level_codes)[value], diameter)
+            radii = np.where(level[value] >= STATED_COVERAGE, np.minimum(radii, limits), radii)
+        is_located = np.isfinite(extents).any(axis=0)
+        spreads = np.quantile(extents[:, is_located], STATED_COVERAGE, axis=1) if is_located.any() else 0
+        # A label whose references all have one coordinate may be a whole city, so 0 km would be no bound.
+        has_radius = (radii < _MAX_SPREAD_FRACTION * spreads) & ((radii > 0) | (extents[rows, labels] > 0))
+        return [
+            None
+            if np.isnan(latitude)
+            else Location(latitude, longitude, max(radius, _MIN_RADIUS_KM) if has else None)
+            for (latitude, longitude), radius, has in zip(
+                estimates.tolist(), radii.tolist(), has_radius, strict=True
+            )
+        ]
 
-    def _select_positions(
-        self, predictions: Floats | Floats32, comparisons: Comparisons
-    ) -> tuple[Ints, Floats]:
-        """Return each sample's best position, and features (n_samples, n_features) of its reliability."""
-        scores, rows = (
-            predictions.reshape(len(predictions), -1, len(self.positions)),
-            np.arange(len(predictions)),
+    def select_positions(self, similarities: Floats32, is_allowed: Bools, parameters: Parameters) -> Floats:
+        """Return (n_samples, 2): the weighted medoid of each sample's nearest allowed references, or NaN."""
+        similarities = np.where(is_allowed & ~np.isnan(self.coordinates[:, 0]), similarities, -np.inf)
+        rows, shape = np.arange(len(similarities)), (len(similarities), parameters.location_neighbour_count)
+        positions, weights = np.empty((*shape, 2)), np.empty(shape)
+        for rank in range(shape[1]):
+            nearest = similarities.argmax(axis=1)
+            weights[:, rank] = np.isfinite(similarities[rows, nearest]) / np.sqrt(rank + 1)
+            positions[:, rank] = np.where(weights[:, rank, None] > 0, self.coordinates[nearest], np.nan)
+            similarities[rows, nearest] = -np.inf
+        costs = np.sqrt(compute_distances_km(positions[:, :, None], positions[:, None])) * weights[:, None]
+        return positions[rows, np.where(weights > 0, np.nansum(costs, axis=2), np.inf).argmin(axis=1)]
+
+    def compute_extents(self, positions: Floats) -> Floats:
+        """Return (n_positions, n_labels): the distance to each label's furthest reference, or infinity."""
+        extents = reduce_by_code(
+            np.fmax, compute_distances_km(positions[:, None], self.coordinates), self.labels
         )
-        means = scores.mean(axis=1)
-        best = means.argmax(axis=1)
-        is_far = compute_distances_km(self.positions[best], self.positions) > self.far_distance_km
-        rival = np.where(is_far, means, 0).max(axis=1)
-        distances = np.column_stack([comparisons.distances.min(axis=2), comparisons.novelties])
-        return best, np.column_stack(
-            [scores[rows, :, best], rival, np.log(distances + _MIN_DISTANCE), np.ones(len(rows))]
-        )
+        return np.nan_to_num(extents, nan=np.inf)
 
 
-def fit_location_model(validator: CrossValidator, grams: Floats32, selected: Ints) -> LocationModel | None:
-    """Fit on the references with coordinates, and calibrate on those of `selected`."""
-    references, parameters = validator.references, validator.parameters
-    coordinates = references.coordinates
-    if coordinates is None:
-        return None
-    is_located = ~np.isnan(coordinates[:, 0])
-    selected = selected[is_located[selected]]
-    if len(np.unique(references.groups[selected])) < parameters.min_group_count:
-        return None
-    positions = _select_candidates(coordinates[is_located], parameters.max_position_count)
-    distances = compute_distances_km(coordinates, positions)
-    between_sites = distances[distances > parameters.site_radius_km]
-    if not len(between_sites):
-        return None
-    scales = np.array(parameters.location_scales) * np.median(between_sites)
-    targets = np.nan_to_num(np.hstack([np.exp(-distances / scale) for scale in scales]))
-    penalties = np.where(is_located, parameters.location_penalty, _IGNORED_PENALTY)
-    ridge = fit_ridge(_combine_kernels(grams), validator.space.landmarks, penalties, targets)
-    label_extents = np.full((references.label_count, len(positions)), np.nan)
-    np.fmax.at(label_extents, references.labels, np.maximum(distances, parameters.site_radius_km))
-    empty = np.empty(0)
-    coefficients = ridge.coefficients[0].astype(np.float32)
-    model = LocationModel(
-        positions, coefficients, label_extents, float(scales[-1]), empty, empty, empty, False
-    )
-
-    def run_batch(batch: list[int]) -> tuple[Floats, Floats, Bools]:
-        """Hold out each reference with its related group, and again with its whole site."""
-        overlaps, masks, space = [], [], validator.space
-        site_masks = compute_distances_km(coordinates[batch], coordinates) <= parameters.site_radius_km
-        for reference, site_mask in zip(batch, site_masks, strict=True):
-            related = references.groups == references.groups[reference]
-            absent = related | site_mask
-            masks.append(np.array([related, related if absent.all() else absent]))
-            vector, products = validator.vectors[reference], validator.products[reference]
-            overlaps.append(space.compute_overlaps(vector, masks[-1], products))
-        rows, all_masks = np.repeat(batch, 2), np.concatenate(masks)
-        comparisons = space.compare(
-            Overlaps.concatenate(overlaps), space.index.max_hash_indices[rows], parameters
-        )
-        kernels = _combine_kernels(space.compute_kernels(comparisons, parameters))
-        predictions = predict_held_out(ridge, kernels, all_masks)[0]
-        best, features = model._select_positions(predictions, comparisons.hide_references(all_masks))
-        return features, distances[rows, best], np.tile([False, True], len(batch))
-
-    features, errors, is_absent = map(
-        np.concatenate, zip(*validator.map_batches(run_batch, selected), strict=True)
-    )
-    error_coefficients = np.linalg.lstsq(features, np.log(errors + scales[1]), rcond=1e-3)[0]
-    predicted = features @ error_coefficients
-    curves = (
-        _calibrate_radius(predicted[rows], errors[rows], parameters) for rows in (slice(None), is_absent)
-    )
-    predicted_errors, radii = map(np.array, zip(*curves, strict=True))
-    return replace(
-        model,
-        error_coefficients=error_coefficients,
-        predicted_errors=predicted_errors,
-        radii_km=radii,
-        locates_absent_sites=bool(errors[is_absent].mean() < _MAX_ERROR_RATIO * between_sites.mean()),
-    )
+def _select_labels(posterior: Posterior, codes: Sequence[Ints]) -> Ints:
+    """Return each sample's most probable label within any coarser value that is more likely than not."""
+    probabilities = posterior.levels[0] + 1e-300
+    for level, level_codes in zip(posterior.levels[1:], codes[1:], strict=True):
+        is_inside = level[:, level_codes] > 0.5
+        probabilities = probabilities * (is_inside | ~is_inside.any(axis=1, keepdims=True))
+    return probabilities.argmax(axis=1)
 
 
-def _calibrate_radius(predicted: Floats, errors: Floats, parameters: Parameters) -> tuple[Floats, Floats]:
-    """Return knots of the `predicted` error, and the coverage quantile of `errors` around each."""
-    order = np.argsort(predicted, kind="stable")
-    size = min(max(int(_WINDOW_FRACTION * len(order)), _MIN_WINDOW_SIZE), len(order))
-    windows = order[np.linspace(0, len(order) - size, _KNOT_COUNT).astype(int)[:, None] + np.arange(size)]
-    radii = np.quantile(errors[windows], parameters.radius_coverage, axis=1, method="higher")
-    # The mean of the least and the greatest monotone envelopes, on a log scale.
-    radii = np.maximum(radii, parameters.site_radius_km)
-    radii = np.sqrt(np.maximum.accumulate(radii) * np.minimum.accumulate(radii[::-1])[::-1])
-    return np.median(predicted[windows], axis=1), radii
-
-
-def compute_distances_km(first: Floats, second: Floats) -> Floats:
-    """Return great-circle distances (n_first, n_second) between rows of latitude and longitude in degrees."""
-    (latitudes, longitudes), (other_latitudes, other_longitudes) = np.radians(first).T, np.radians(second).T
-    across = np.outer(np.cos(latitudes), np.cos(other_latitudes))
-    across *= np.sin((longitudes[:, None] - other_longitudes) / 2) ** 2
-    haversines = np.sin((latitudes[:, None] - other_latitudes) / 2) ** 2 + across
-    return 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(np.minimum(haversines, 1)))
-
-
-def _select_candidates(coordinates: Floats, max_count: int) -> Floats:
-    """Return the distinct `coordinates`, or `max_count` of them by farthest-point sampling."""
-    positions = np.unique(coordinates, axis=0)
-    if len(positions) <= max_count:
-        return positions
-    selected, distances = [0], np.full(len(positions), np.inf)
-    while len(selected) < max_count:
-        distances = np.minimum(distances, compute_distances_km(positions[selected[-1:]], positions)[0])
-        selected.append(int(distances.argmax()))
-    return positions[selected]
-
-
-def _combine_kernels(kernels: Floats32) -> Floats32:
-    return kernels[_KERNELS].mean(axis=0, keepdims=True)
+def fit_location_model(
+    coordinates: Floats,
+    labels: Ints,
+    codes: Sequence[Ints],
+    located_trials: Sequence[tuple[Trials, Floats32, Ints]],
+    parameters: Parameters,
+) -> LocationModel:
+    """`located_trials` has, for known and for hidden labels: trials, similarities, labels to locate in."""
+    empty = TrialErrors(np.empty(0, np.float32), np.empty(0))
+    model = LocationModel(coordinates, labels, np.zeros(len(codes)), empty, empty)
+    errors = []
+    for trials, similarities, trial_labels in located_trials:
+        is_allowed = (labels == trial_labels[:, None]) & ~trials.masks[trials.mask_indices]
+        estimates = model.select_positions(similarities, is_allowed, parameters)
+        errors_km = compute_distances_km(estimates, coordinates[trials.references])
+        distances = trials.evidence.distances[np.arange(len(trial_labels)), trial_labels]
+        order = np.argsort(distances, kind="stable")
+        order = order[~np.isnan(errors_km[order])]
+        errors.append(TrialErrors(distances[order], errors_km[order]))
+    located = np.flatnonzero(~np.isnan(coordinates[:, 0]))
+    for level, level_codes in enumerate(codes[1:], start=1):
+        values, firsts = np.unique(level_codes[labels[located]], return_index=True)
+        extents = reduce_by_code(np.maximum, model.compute_extents(coordinates[located[firsts]]), level_codes)
+        diameters = extents[np.arange(len(values)), values]
+        model.level_diameters_km[level] = np.median(diameters[diameters > 0]) if diameters.any() else np.inf
+    return replace(model, known_errors=errors[0], unknown_errors=errors[1])

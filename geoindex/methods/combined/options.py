@@ -12,5 +12,8 @@ class CombinedOptions(SearchOptions):
     unknown_prior: float = declare_option(
         0.33, "the prior probability that a sample is from none of the labels", float, "P", bounds=(0, 0.99)
     )
+    coverage: float = declare_option(
+        0.95, "how often the true label is to be among the candidates", float, "P", bounds=(0, 1)
+    )
     sources: bool = declare_option(False, "estimate the fraction from each label")
     explain: bool = declare_option(False, "list the features that weigh most for and against the top label")

@@ -4,19 +4,39 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Regression:
+    """A kernel ridge regression of the one-hot labels."""
+
+    distance: str
+    """One of `features.DISTANCE_NAMES`."""
+    width: float | None
+    """The kernel is exp(-distance / (width * mean distance)), or for None, 1 - distance."""
+    block_size: int
+    """More references are dealt into blocks of at most this many, whose regressions are averaged."""
+
+
+@dataclass(frozen=True)
 class Parameters:
-    """Every constant of the model. They are stored with it; benchmarks/ablation.py varies them."""
+    """The tuned constants of the model. They are stored with it; benchmarks/ablation.py varies them."""
 
     # Profiles
     max_profile_hashes: int = 16_000
-    """Hashes that are read of the median reference, and features of a table."""
+    """Hashes that are read of the median reference. A table's features are all read."""
     min_profile_hashes: int = 3_000
     total_profile_hashes: int = 6_000_000
     """Profiles shrink from the maximum to the minimum so that all references together have this many."""
     max_depth_ratio: float = 3.0
     """A sample with more than this multiple of the median reference's counts is downsampled to it."""
+    min_hash_fraction: float = 0.125
+    """A sketch that covers less of the references' hash range is scored by a fit for its own range."""
+    min_fragment_count: int = 10
+    min_total_count: int = 20
 
-    # Co-abundance groups
+    # Features
+    variance_offset: float = 0.3
+    """The `scaled` distance divides a feature by sqrt(its variance + this times the mean variance)."""
+    first_occurrence_weight: float = 0.02
+    """Of a hash's first occurrence in a sample's novelty. Most hashes that occur once are errors."""
     coabundance_group_count: int = 400
     coabundance_hash_count: int = 80_000
     """The most prevalent hashes are grouped. Rarer ones have too few counts to be assigned."""
@@ -28,8 +48,6 @@ class Parameters:
     """A group starts as one hash plus this multiple of the mean hash."""
     detection_limit: float = 0.1
     """The pseudocount of the log ratios, as a fraction of the mean group's abundance."""
-    rare_group_exponent: float = 1.0
-    """A group that is rarer than the mean group weighs its relative abundance to this power."""
 
     # Related references
     replicate_distance_ratio: float = 0.45
@@ -38,84 +56,83 @@ class Parameters:
     """That distance is the one to the neighbour of this rank, or of two thirds of the label's size."""
     max_library_dispersion: float = 0.03
     """Counts that differ by less than this intraclass correlation are two draws from one library."""
+    min_batch_diversity: float = 0.25
+    """A column can be held out if two references of one label differ in it with this probability."""
+    min_batch_effect: float = 0.2
+    """It is held out if a reference's nearest in its label shares its value this much more than by chance."""
 
     # Base learners
-    base_learners: tuple[str, ...] = (
-        "ridge_square_root",
-        "ridge_fourth_root",
-        "ridge_fourth_root_gaussian",
-        "ridge_coabundance_broad",
-        "ridge_coabundance_narrow",
-        "nearest_reference",
-        "tsvq_votes",
+    regressions: tuple[Regression, ...] = (
+        Regression("fourth_root", 1.0, 6_400),
+        Regression("coabundance", 0.7, 3_200),
+        Regression("scaled", None, 1_600),
+        Regression("square_root", None, 1_600),
     )
-    """The base learners that stacking may give weight to."""
-    fourth_root_width: float = 8.0
-    """This and the other Gaussian widths are multiples of the references' mean squared distance."""
-    broad_width: float = 2.0
-    narrow_width: float = 0.7
     ridge_penalty: float = 0.02
-    landmark_count: int = 1_500
-    """With more references, the regressions have this rank (the Nyström approximation)."""
     voting_level: int = 2
     voting_neighbour_count: int = 3
 
-    # Cross-validation
-    trial_reference_count: int = 400
+    # Trials
+    trial_reference_count: int = 600
     """At most this many references are held out."""
-    downsampled_reference_count: int = 64
-    """At most this many of them are also held out with fewer reads, fewer hashes or no abundances."""
-    hidden_neighbour_counts: tuple[int, ...] = (2, 5)
-    """A held-out reference is also scored without this many of its label's nearest groups."""
-    hidden_neighbourhood_size: int = 24
-    """And without this many nearest references of any label, or a twelfth of all if that is fewer."""
+    downsampled_reference_count: int = 150
+    """At most this many of them are also held out at lower depths, and without their neighbours."""
+    depth_step: float = 8.0
+    """The largest ratio between two depths that are calibrated."""
+    neighbourhood_size: int = 24
+    neighbourhood_fraction: float = 1 / 12
+    """A reference's neighbourhood is this fraction of all, up to `neighbourhood_size`."""
     min_group_count: int = 6
     """Calibration needs this many unrelated references whose label remains when they are held out."""
 
     # Calibration
-    stacking_penalty: float = 4.0
-    source_features: tuple[str, ...] = (
-        "ridge_score",
-        "fourth_root_distance",
-        "mean_distance",
-        "novelty",
-        "closeness",
-    )
-    """What tells a correct top label from an unknown source."""
-    first_occurrence_weight: float = 0.02
-    """Of a hash's first occurrence in the fraction of a sample that no reference has."""
-    source_penalty: float = 4.0
-    """Of the logistic regression that tells known from unknown sources."""
-    holdout_weights: tuple[float, ...] = (0.5, 3.0, 2.0, 1.0, 5.0)
-    """In that regression, of each kind of `Holdout` under which the true label is visible."""
-    typical_mean_prior_count: float = 1.5
-    """Pseudocounts that shrink a label's mean distance, and then its variance, to those of all labels."""
-    typical_variance_prior_count: float = 5.0
+    stacking_holdout_weights: tuple[float, ...] = (0.3, 1.0, 0.5)
+    """Of `Holdout.REPLICATES`, `BATCH` and `NEIGHBOURHOOD`."""
+    open_set_holdout_weights: tuple[float, ...] = (0.5, 1.0, 0.0)
+    coverage_holdout_weights: tuple[float, ...] = (0.0, 1.0, 1.0)
+    stacking_penalty: float = 1.0
+    """On the differences between the regressions' weights, and on the other learners' weights."""
+    sharpness_penalty: float = 0.05
+    """On the sum of the weights."""
+    temperature_penalty: float = 5.0
+    """On the rate at which the softmax flattens with the distance to the nearest reference."""
+    label_smoothing: float = 0.3
+    """The pseudocount of wrong labels among the held-out references."""
+    open_set_features: tuple[str, ...] = ("margin", "relative_distance", "novelty")
+    open_set_penalty: float = 1.0
+    shift_probability: float = 0.1
+    """That a sample of a known label is from a batch as distant as an unknown source is."""
     near_source_weight: float = 1.0
-    """An unknown source is nearer than every hidden label was with odds of this over (labels - 1) squared."""
-    near_source_shift: float = 1.4
-    """Such a source's samples are this many standard deviations less typical than the label's own."""
+    """An unknown source is nearer than the hidden labels were with odds of this over (labels - 1) squared."""
+    near_source_shift: float = 1.0
+    """Such a source's samples are this many standard deviations further than the label's own."""
+    near_source_separation: float = 3.0
+    """Those odds halve if the hidden labels were this many standard deviations further."""
+    known_region_prior: float = 0.5
+    """That an unknown site, or an unknown value of a level, is in a known value of the next level."""
 
-    # Vetoes
-    min_fragment_count: int = 10
-    min_hash_count: int = 20
-    min_containment: float = 0.01
-    """A sample with a smaller fraction of its counts in any reference is from an unknown source."""
-    low_depth_fraction: float = 0.125
-    """A sample with no call and less than this fraction of the median depth gets the reason `low_depth`."""
+    # Candidates
+    max_exclusion_ratio: float = 4.0
+    """A label with more than this multiple of (1 - coverage) as its probability is always a candidate."""
+    widening_start: float = 2.0
+    widening_rate: float = 0.7
+    """Each standard deviation of distance beyond `widening_start` lowers the log threshold by this."""
+
+    # Mixtures
+    mixture_trial_count: int = 160
+    mixture_false_positive_rate: float = 0.005
+    min_mixture_odds: float = 10.0
+    abundance_tolerance: float = 2.0
+    """The factor by which a known source may exceed a feature's highest abundance in its references."""
+    foreign_excess: tuple[float, ...] = (0.87, 1.0, 0.55)
+    """The typical, highest and lowest excess fraction of a foreign habitat, which shares conserved k-mers."""
+    unknown_fraction_range: tuple[float, ...] = (0.15, 0.6)
+    """A call is withheld if the unknown fraction is surely above the first, and at most the second."""
 
     # Location
-    location_scales: tuple[float, ...] = (0.003, 0.03, 0.3)
-    """Candidate length scales, as fractions of the median distance between references."""
-    location_penalty: float = 0.1
-    max_position_count: int = 400
-    site_radius_km: float = 1.0
-    """References this close are one site, and are hidden together to simulate an absent site."""
+    location_neighbour_count: int = 5
+    """The estimate is the weighted medoid of this many nearest references of one label."""
+    radius_trial_count: int = 40
+    """The errors of this many trials, those with the most similar distance, set a sample's radius."""
     radius_coverage: float = 0.92
-    """Above 0.9, since the trials that set the radius also fitted its predictor."""
-
-    # Explanation
-    explained_feature_count: int = 10
-    """Features that are listed for the top label, and again against it."""
-    evidence_fragment_count: int = 100
-    """Distinct fragments that are kept of each feature."""
+    """Above the stated 0.9, since `radius_trial_count` errors give a noisy quantile."""

@@ -1,13 +1,12 @@
 """Fitting what all references' protocols observe, and applying it to references and queries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from geoindex.encode.sample import Encoded, Sketch
 from geoindex.encode.tables import EncodedTable
@@ -264,47 +263,6 @@ class Harmonization:
                 return _describe_difference(protocol_property, value, reference_value, "the references")
         return None
 
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
-        parts = {"anchors": self.anchors, "contaminants": self.contaminants, "": self}
-        return {
-            key: np.asarray(getattr(parts[part], name), np.uint64 if name == "max_hash" else None)
-            for (part, name), key in _ARRAY_KEYS.items()
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> Harmonization:
-        def read_fields(part: str) -> dict[str, Any]:
-            values = {
-                name: np.asarray(arrays[key]) for (owner, name), key in _ARRAY_KEYS.items() if owner == part
-            }
-            return {name: value if value.ndim else value.item() for name, value in values.items()}
-
-        return cls(
-            anchors=AnchorKmers(**read_fields("anchors")),
-            contaminants=Contaminants(**read_fields("contaminants")),
-            **read_fields(""),
-        )
-
-
-_ARRAY_KEYS = {
-    ("anchors", "hashes"): "harmonization_landmark_hashes",
-    ("anchors", "offsets"): "harmonization_landmark_offsets",
-    ("anchors", "base_classes"): "harmonization_base_classes",
-    ("anchors", "primer_lengths"): "harmonization_primer_lengths",
-    ("anchors", "singleton_fraction"): "harmonization_singleton_fraction",
-    ("contaminants", "hashes"): "harmonization_contaminant_hashes",
-    ("contaminants", "max_hash"): "harmonization_contaminant_max_hash",
-    ("", "median_coverage"): "harmonization_median_coverage",
-    ("", "median_length"): "harmonization_median_length",
-    ("", "window_mask"): "harmonization_window",
-    ("", "apply_window_to_all"): "harmonization_masks_all",
-    ("", "is_narrowed"): "harmonization_is_narrowed",
-    ("", "error_fraction"): "harmonization_error_fraction",
-    ("", "use_tree_votes"): "harmonization_keeps_trees",
-    ("", "labels"): "harmonization_labels",
-    ("", "property_values"): "harmonization_property_values",
-}
-
 
 def _describe_difference(
     protocol_property: ProtocolProperty, value: float, other_value: float, others: str
@@ -391,10 +349,9 @@ def _exclude_primers(aligned_profiles: Sequence[AlignedProtocolProfile]) -> Bool
 
 
 def describe_harmonization(
-    arrays: Mapping[str, Any], label_names: Sequence[str], reference_names: Sequence[str]
+    harmonization: Harmonization, label_names: Sequence[str], reference_names: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """Return notes on the differences that the fit has removed, and warnings about those that remain."""
-    harmonization = Harmonization.from_arrays(arrays)
     notes, warnings = [], []
     columns = zip(
         PROPERTIES, harmonization.property_values.T, harmonization.confounded_label_masks, strict=True

@@ -19,7 +19,7 @@ from geoindex.methods.kmers.lookup import DATASETS, ClassTables
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
 from geoindex.methods.registry import Options
-from geoindex.methods.scores import NoCallReason, Ranked, Scores
+from geoindex.methods.scores import Checks, Ranked, Scores
 from geoindex.methods.sketch.mash import (
     REFERENCE_PREFIX,
     PackedSketches,
@@ -95,8 +95,6 @@ class Kmers(DowndatableMethod):
         nearest = Ranked(compute_mash_similarity(jaccards, model.settings.k))
         note = _describe_approximations(ClassTables.from_arrays(model.arrays))
         return [
-            Scores(
-                Ranked(row), nearest, no_call_reason=None if row.any() else NoCallReason.NO_MATCH, note=note
-            )
+            Scores(Ranked(row), nearest, Checks(matches_nothing=not row.any()), note=note)
             for row in query.consumer.compute_scores()
         ]

@@ -12,7 +12,7 @@ from geoindex.methods.interface import Arrays, DowndatableMethod, Model, ModelAr
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
 from geoindex.methods.registry import Options
-from geoindex.methods.scores import NoCallReason, Scores
+from geoindex.methods.scores import Checks, Scores
 from geoindex.methods.signatures.centroids import (
     CentroidMethod,
     Centroids,
@@ -137,7 +137,7 @@ class Signatures(CentroidMethod, DowndatableMethod):
                 Scores(
                     cast_votes(neighbours, labels),
                     cast_votes(neighbours, np.arange(len(labels))),
-                    no_call_reason=None if neighbours.distances.size else NoCallReason.NO_MATCH,
+                    Checks(matches_nothing=not neighbours.distances.size),
                     note=note if unused_count else None,
                 )
             )

@@ -18,7 +18,7 @@ from geoindex.methods.interface import (
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
 from geoindex.methods.registry import Options
-from geoindex.methods.scores import NoCallReason, Ranked, Scores
+from geoindex.methods.scores import Checks, Ranked, Scores
 from geoindex.methods.sketch.mash import (
     REFERENCE_PREFIX,
     PackedSketches,
@@ -145,6 +145,6 @@ def _score_sketch(model: Model, sketch: Sketch, size: int) -> Scores:
     return Scores(
         Ranked(compute_mash_similarity(label_jaccards, k)),
         Ranked(compute_mash_similarity(reference_jaccards, k)),
-        no_call_reason=None if label_jaccards.any() else NoCallReason.NO_MATCH,
+        Checks(matches_nothing=not label_jaccards.any()),
         note=f"The index's sketches hold at most {max_size:,} hashes." if size > max_size else None,
     )

@@ -10,9 +10,10 @@ import numpy as np
 
 from geoindex.encode.host import HostFilter
 from geoindex.encode.tables import EncodedTable
-from geoindex.methods.interface import ModelArrays
+from geoindex.methods.combined.method import CombinedModel
 from geoindex.methods.model_version import MODEL_VERSION
 from geoindex.methods.references import References
+from geoindex.methods.registry import Options
 from geoindex.runtime.version import VERSION
 from geoindex.store.catalog import Catalog
 from geoindex.store.database import Connection, get_utc_now, insert_columns, insert_rows
@@ -22,20 +23,37 @@ from geoindex.workflows.encode import summarize_fragment_counts
 
 type Row = dict[str, Any]
 
-_MODEL_COLUMNS = {
-    "in_kmer_tables": ("kmers", "used"),
-    "related_group": ("combined", "related_groups"),
-    "library_group": ("combined", "library_groups"),
-    "absent_label_probability": ("combined", "absent_label_probabilities"),
-}
-"""The method and the array, of shape (n_references,), that fill each of these columns of `samples`."""
+
+def _add_model_columns(rows: Sequence[Row], labels: Sequence[str], models: Mapping[str, Any]) -> None:
+    """Add what the fits found of each reference to its row of `samples`."""
+    model: CombinedModel = models["combined"]
+    columns = {"related_group": model.groups.related, "library_group": model.groups.libraries}
+    columns |= {"in_kmer_tables": models["kmers"]["used"][:]} if "kmers" in models else {}
+    for column, values in columns.items():
+        for row, value in zip(rows, values.tolist(), strict=True):
+            row[column] = value
+    if model.known_trials and model.unknown_trials:
+        known, unknown = (
+            zip(
+                trials.references,
+                model.compute_trial_posterior(trials, Options().unknown_prior).levels[0],
+                strict=True,
+            )
+            for trials in (model.known_trials, model.unknown_trials)
+        )
+        for index, values in known:
+            rows[index].update(
+                likeliest_label=labels[values.argmax()], likeliest_probability=float(values.max())
+            )
+        for index, values in unknown:
+            rows[index]["absent_label_probability"] = float(values.max())
 
 
 def make_sample_rows(
     catalog: Catalog,
     stored: Sequence[IndexedSample],
     filters: Sequence[HostFilter],
-    models: Mapping[str, ModelArrays],
+    models: Mapping[str, Any],
 ) -> list[Row]:
     """`stored` has the file of each entry, and `models` the fitted arrays by method."""
     format_lanes = cache(partial(json.dumps, default=str))  # the samples of a table share theirs
@@ -58,27 +76,15 @@ def make_sample_rows(
         }
         for position, (entry, file) in enumerate(zip(catalog.entries, stored, strict=True))
     ]
-    reference_rows = rows[: len(catalog.references)]
-    for column, (method, name) in _MODEL_COLUMNS.items():
-        if name in models.get(method, {}):
-            for row, value in zip(reference_rows, models[method][name][:].tolist(), strict=True):
-                row[column] = None if np.isnan(value) else value
     if models:
-        for row, probabilities in zip(
-            reference_rows, models["combined"]["held_out_probabilities"][:], strict=True
-        ):
-            if not np.isnan(probabilities).all():
-                label = np.nanargmax(probabilities)
-                row.update(
-                    likeliest_label=catalog.labels[label], likeliest_probability=float(probabilities[label])
-                )
+        _add_model_columns(rows[: len(catalog.references)], catalog.labels, models)
     return rows
 
 
 def make_build_row(
     build_id: str,
     catalog: Catalog,
-    models: Mapping[str, ModelArrays],
+    models: Mapping[str, Any],
     protocol_notes: Sequence[str],
     protocol_warnings: Sequence[str],
 ) -> Row:
@@ -97,7 +103,7 @@ def make_build_row(
         "anonymous_group_by": catalog.anonymous_group_by,
         "hierarchy": catalog.hierarchy,
         "kmer_threshold": int(np.asarray(models["kmers"]["threshold"])) if "kmers" in models else None,
-        "calibrated": bool(models["combined"]["calibrated"]) if models else None,
+        "calibrated": models["combined"].calibrator is not None if models else None,
         "protocol_notes": protocol_notes,
         "protocol_warnings": protocol_warnings,
     }

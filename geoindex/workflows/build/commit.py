@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -16,7 +17,6 @@ from geoindex.encode.host import HostFilter
 from geoindex.encode.tables import EncodedTable
 from geoindex.errors import warn
 from geoindex.methods.harmonization import describe_harmonization
-from geoindex.methods.interface import ModelArrays
 from geoindex.methods.model_version import MODEL_VERSION
 from geoindex.runtime.threads import limit_blas_threads
 from geoindex.settings import Resources
@@ -64,12 +64,13 @@ def make_manifest(directory: Path) -> BuildManifest:
     return BuildManifest(directory.name, checksums, model_files, MODEL_VERSION)
 
 
-def _describe_protocols(catalog: Catalog, models: Mapping[str, ModelArrays]) -> tuple[list[str], list[str]]:
-    if "harmonization_labels" not in models.get("combined", ()):
+def _describe_protocols(catalog: Catalog, models: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    """Return notes on the protocols and batches that the fit allows for, and warnings about the others."""
+    if not (model := models.get("combined")):
         return [], []
-    return describe_harmonization(
-        models["combined"], catalog.labels, [sample.name for sample in catalog.references]
-    )
+    names = [sample.name for sample in catalog.references]
+    notes, warnings = describe_harmonization(model.harmonization, catalog.labels, names)
+    return notes + model.groups.describe_batches(), warnings + model.groups.describe_confounding()
 
 
 def write_build(
