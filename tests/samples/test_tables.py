@@ -85,6 +85,7 @@ def list_relative_samples(path):
         "taxon|count|sample\nx|5|a\nx|2|007\né y|1200|a\nz|9|007",
         ",OTU,Sample,Abundance,city,ph\n1,x,a,5,P,6.5\n2,x,007,2,Q,7\n3,é y,a,1200,P,6.5\n4,z,007,9,Q,7",
         PLAIN + "-1|1|1\nUNINTEGRATED|1|1\nmOTUv4.0_unassigned|1|1\nNot assigned|1|1\n",
+        "Taxa|Reads|\n" + PLAIN.replace("feature", "#OTU ID"),
         "a|007\nx|5|2\né y|1200|0\nz|0|9\n",
         "# Constructed from biom file\n#OTU ID|a|007|taxonomy\n"
         "x|5.0|2.0|k__B; p__F\né y|1200.0|0.0|\nz|0.0|9.0|k__B",
@@ -258,6 +259,8 @@ def test_invalid_cell_fails_only_its_sample(write_file, cell, message):
         ("taxlevel|rankID|taxon|daughterlevels|total|a\n0|0|Root|1|5|5", "mothur tax.summary"),
         ("Sample_file|Genome_file|Adjusted_ANI\na.fq|g.fa|99.1", "sylph query"),
         ("C|read1|562|150|562:116\nU|read2|0|150|0:116", "line 1 holds data"),
+        ("0.03|a|2|5|6\n0.03|007|2|1|0", "line 1 holds data"),
+        ("feature|a|007\nx|1|2\ny|some|many\nz|1|1", "'some' is not a number"),
         ("read1|562|1.2e-10\nread2|0|0", "line 1 holds data"),
         ("|a|007|c\na|0|.2|.3\n007|.2|0|.4\nc|.3|.4|0", "matrix of distances"),
         ("Var1|Var2|value\nx|a|1\nx|b|2\ny|a|3", "long format"),
@@ -403,6 +406,16 @@ def test_file_is_parsed_once_across_threads_until_it_changes(write_file, monkeyp
             },
         ),
         ("100.0|967|967|U|0|unclassified", {"table": {}}),
+        ("#NAME|a|b\n#CLASS|P|Q\nx|5|0\ny|0|6", {"a": {"x": 5}, "b": {"y": 6}}),
+        ("genus|a|family\nuncultured|1|L\nuncultured|3|R", {"a": {"uncultured (L)": 1, "uncultured (R)": 3}}),
+        ("-nan|0|0|U|0|unclassified", {"table": {}}),
+        ("D|2|994.0\nG|6|3.0", {"table": {"2": 994, "6": 3}}),
+        (
+            "# Gene Family HUMAnN v4 CPMs|a\nREADS_UNMAPPED|9\nK1|5\nK1¦other|5\nK2|1",
+            {"a": {"K1": 5, "K2": 1}},
+        ),
+        ("name|taxonomy_id|taxonomy_lvl|a\nE c|562|S|5\nE a|7|S|1", {"a": {"E c": 5, "E a": 1}}),
+        ("id|1|2|taxonomy\nx|5|0|B;F\ny|0|6|B;P", {"1": {"x": 5}, "2": {"y": 6}}),
     ],
 )
 def test_formats_give_their_samples_and_features(write_file, text, expected):
@@ -452,6 +465,13 @@ def test_numeric_columns_unlike_the_taxa_are_not_features(write_file, column, ce
     path = write_file("\n".join("|".join(map(str, row)) for row in [["sample", *taxa, column], *rows]))
     with pytest.warns(GeoindexWarning, match=f"not taken as features: '{column}'"):
         assert list(read_counts(path, "ab", CD4="1")["a"]) == taxa
+
+
+def test_columns_beyond_recognised_metadata_are_not_features(write_file):
+    taxa = [f"Taxon {letter}" for letter in "abcdefghijklmnopqrst"]
+    path = write_file(f"sample|{'|'.join(taxa)}|city_total_population|Rainy\na{'|2' * 20}|700000|90")
+    with pytest.warns(GeoindexWarning, match="'city_total_population', 'Rainy'"):
+        assert read_counts(path, "a") == {"a": dict.fromkeys(taxa, 2)}
 
 
 def test_ids_may_follow_the_samples(write_file):

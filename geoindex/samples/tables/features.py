@@ -8,7 +8,14 @@ from scipy.sparse import csr_array
 
 from geoindex.runtime.arrays import Bools, Floats
 from geoindex.samples.sheets.columns import is_sheet_column, normalize_column_name
-from geoindex.samples.tables.names import is_feature_name, is_total_name, is_unclassified
+from geoindex.samples.tables.names import (
+    TAXID_HEADERS,
+    compact_header,
+    is_feature_name,
+    is_humann_header,
+    is_total_name,
+    is_unclassified,
+)
 
 _SPECIES_LINEAGE = re.compile(r" *s__?[^_]")
 _STRATUM = re.compile(r"(?![a-z]{1,2}__?[A-Z])[^|]+\|((g__[^|]*\.)?s__[^|]*|unclassified)")
@@ -19,7 +26,8 @@ _METADATA_KEY = re.compile(
     r"(age|sex|gender|bmi|weight|height|ph|temp|temperature|salinity|humidity|rainfall|precipitation|elevation"
     r"|altitude|depth|population|density|year|month|week|day|date|time|timepoint|visit|batch|plate|replicate"
     r"|subject|patient|cohort|group|shannon|richness|chao1|library_?size|(sequencing|read|seq)_?depth|reads?"
-    r"|read_?counts?)(_(at|in|of)_\w+|_[a-z]{1,6}|_\d{4})?|\w+_(status|number|id|score)"
+    r"|read_?counts?)(_(at|in|of)_\w+|_[a-z]{1,6}|_\d{4})?|\w+_(status|number|id|score|population|density)"
+    r"|(city|site|patient|subject|population)_\w+"
 )
 _TAXON_WORD = re.compile(
     r"^(un|candidat|other|[a-z]{1,2}__?[A-Z])|\d|bacteri|archae|vir[aiu]|phage|phyt|myc|metagenome|symbiont"
@@ -92,16 +100,21 @@ def find_atypical_columns(names: Sequence[str], values: csr_array) -> Bools:
     return mask & ~is_special
 
 
-def select_features(names: Sequence[str], totals: Floats, has_taxids: bool) -> tuple[Bools, Bools]:
+def select_features(names: Sequence[str], totals: Floats, id_header: str) -> tuple[Bools, Bools]:
     """Return a mask of the features to keep, and a mask of those that sum to the whole sample.
 
     `totals`, of shape (n_features,), is each feature's sum over the samples. If the rows of higher
     ranks include their descendants, only species are kept, or the leaves if no row is a species.
     """
+    has_taxids, has_strata = compact_header(id_header) in TAXID_HEADERS, is_humann_header(id_header)
     index_by_name = {name: index for index, name in enumerate(names)}
     is_part = np.array(
         [
-            not ("|" in name and name.partition("|")[0] in index_by_name and _STRATUM.fullmatch(name))
+            not (
+                "|" in name
+                and name.partition("|")[0] in index_by_name
+                and (has_strata or _STRATUM.fullmatch(name))
+            )
             for name in names
         ],
         bool,
@@ -121,7 +134,7 @@ def select_features(names: Sequence[str], totals: Floats, has_taxids: bool) -> t
     has_gaps = any(
         name.startswith("sk__") or name.rpartition(";")[0].rstrip() not in index_by_name
         for name in names
-        if ";" in name
+        if ";" in name and "|" not in name
     )
     if not is_nested or not is_cumulative or has_gaps:
         return is_classified, is_part

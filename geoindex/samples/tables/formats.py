@@ -16,16 +16,20 @@ from geoindex.reads.stream import DECOMPRESSION_ERRORS, open_bytes
 from geoindex.runtime.formatting import format_truncated_list
 from geoindex.samples.file_kinds import HDF5_MAGIC, WORKBOOK_MAGIC, ZIP_MAGIC
 from geoindex.samples.tables.biom import check_buffered_size, parse_artifact, parse_biom
-from geoindex.samples.tables.layout import TextLayout, detect_layout, is_comment, score_table_rows
+from geoindex.samples.tables.layout import (
+    TextLayout,
+    detect_layout,
+    is_comment,
+    is_name_header,
+    score_table_rows,
+)
 from geoindex.samples.tables.matrix import MatrixParser
 from geoindex.samples.tables.names import (
     FEATURE_HEADERS,
     SAMPLE_HEADERS,
     VALUE_HEADERS,
     compact_header,
-    get_declared_axis,
     is_feature_header,
-    is_sample_header,
     is_value_header,
 )
 from geoindex.samples.tables.numbers import is_number
@@ -54,9 +58,15 @@ class TextFormat:
     columns: ReportColumns | None = None
     """None for a format that is refused."""
 
+    def matches(self, header: Sequence[str], keys: Sequence[str]) -> bool:
+        suffix = self.columns.value if self.columns and self.columns.value.startswith("_") else ""
+        return set(self.header_keys.split()) <= set(keys) and any(name.endswith(suffix) for name in header)
+
 
 _KRAKEN_HEADER = ("percentage", "reads", "direct reads", "minimizers", "distinct", "rank", "taxid", "name")
 _KRAKEN_COLUMNS = ReportColumns("name", "reads", taxid="taxid", rank="rank")
+_MEGAN_COLUMNS = ReportColumns("taxon", "reads")
+"""`rma2info --ranks` has no header. Its counts exclude descendants, so every rank is kept."""
 _MOTHUR_KEYS = (["label", "group", "numotus"], ["label", "group", "numasvs"])
 TEXT_FORMATS = (
     TextFormat(
@@ -200,6 +210,8 @@ def _parse_text(path: Path, lines: Iterator[str]) -> RawTable:
         cells = [cell.strip() for cell in split_line(line, delimiter)]
         if kraken_header := _match_kraken_row(cells):
             return parse_rows_as_report(_KRAKEN_COLUMNS, kraken_header, number)
+        if len(cells) == 3 and re.fullmatch(r"[-DKPCOFGSV]\t.*\t\d+\.0", "\t".join(cells)) and number == 0:
+            return parse_rows_as_report(_MEGAN_COLUMNS, ("rank", "taxon", "reads"), 0)
         if not line.startswith(("#", "@")) and any(map(is_number, cells[1:])):
             break  # a header precedes the first row of numbers
         keys = list(map(compact_header, cells[:_IDENTIFYING_COLUMNS] + cells[-_IDENTIFYING_COLUMNS:]))
@@ -208,7 +220,7 @@ def _parse_text(path: Path, lines: Iterator[str]) -> RawTable:
                 path, cells, delimiter, islice(all_lines, number + 1, None), number + 1
             )
         for text_format in TEXT_FORMATS:
-            if set(text_format.header_keys.split()) <= set(keys):
+            if text_format.matches(cells, keys):
                 if text_format.columns is None:
                     raise GeoindexError(
                         f"{path} is not an abundance table, but seems to be {text_format.name}."
@@ -238,7 +250,7 @@ def _match_kraken_row(cells: Sequence[str]) -> Sequence[str] | None:
     """Return the header of a Kraken report if `cells` are a row of one, with or without minimizer counts."""
     if len(cells) not in (6, 8) or not re.fullmatch(r"[URDKPCOFGS]\d*|-", cells[-3]):
         return None
-    is_report = all(map(is_number, [*cells[:-3], cells[-2]])) and not is_number(cells[-1])
+    is_report = all(map(is_number, [*cells[1:-3], cells[-2]])) and not is_number(cells[-1])
     return (*_KRAKEN_HEADER[: len(cells) - 3], *_KRAKEN_HEADER[-3:]) if is_report else None
 
 
@@ -286,19 +298,15 @@ def _find_long_columns(layout: TextLayout, head: Sequence[str]) -> ReportColumns
 
 def _check_header(path: Path, layout: TextLayout) -> None:
     """Raise if the header is a row of data, as in the per-read output of Kraken, DIAMOND and BLAST."""
-    id_header = layout.header[layout.name_columns[0]]
     names = [layout.header[index] for index in layout.value_columns]
-    if (
-        not id_header
-        or is_feature_header(id_header)
-        or is_sample_header(id_header)
-        or not all(map(is_number, names))
+    other_names = [layout.header[layout.name_columns[0]], *layout.text_columns]
+    if not all(is_number(name) or name == "-" for name in names) or any(
+        name and is_name_header(name) for name in other_names
     ):
         return
     has_measurements = any(name == "0" or re.search(r"\de|\.0$|\.\d{3}", name) for name in names)
-    if not get_declared_axis(id_header) and (
-        layout.text_columns or has_measurements or len(set(names)) < len(names)
-    ):
+    is_data = layout.text_columns or has_measurements or len(set(names)) < len(names)
+    if (is_data and other_names[0]) or layout.name_columns[0] > 0:
         raise GeoindexError(
             f"{path} is not an abundance table: line {layout.first_data_line} holds data, where a header of "
             f"sample or feature names is expected ({format_truncated_list(list(layout.header))[:200]})."

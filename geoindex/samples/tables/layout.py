@@ -81,7 +81,7 @@ def detect_layout(lines: Sequence[str], delimiter: str) -> TextLayout | None:
     if (
         len(header) == width == 2
         and is_number(header[1])
-        and (is_lineage(header[0]) or not _is_name_header(header[0]))
+        and (is_lineage(header[0]) or not is_name_header(header[0]))
     ):
         # A feature and its abundance, as MetaPhlAn 2, kreport2mpa.py and MEGAN's rma2info write them.
         header, header_number = ["taxid" if is_number(header[0]) else "feature", ""], header_number - 1
@@ -127,37 +127,36 @@ def detect_layout(lines: Sequence[str], delimiter: str) -> TextLayout | None:
     )
 
 
-def _is_name_header(cell: str) -> bool:
+def is_name_header(cell: str) -> bool:
     """Return True if `cell` is a usual header of a column of feature names, sample names or row numbers."""
     key = normalize_column_name(cell)
     is_id = key in _ROW_NUMBER_KEYS or _ID_KEY.fullmatch(key) is not None
-    return is_id or cell.startswith("#") or is_feature_header(cell) or is_sample_header(cell)
+    return is_id or cell.startswith("#") or _is_id_header(cell)
 
 
 def _find_header(rows: dict[int, list[str]], width: int) -> int:
     """Return the line number of the first full row. It may be a comment, if the row below it is data."""
-    comment_numbers: list[int] = []
-    for number, row in rows.items():
-        if 2 * sum(map(bool, map(str.strip, row))) < width or len(set(row)) == 1 < width - 1:
+    comment_number = None
+    for (number, row), next_row in zip(rows.items(), [*list(rows.values())[1:], [""]], strict=True):
+        filled_count = sum(map(bool, map(str.strip, row)))
+        is_heading = filled_count < width and _is_id_header(next_row[0])
+        if 2 * filled_count < width or len(set(row)) == 1 < width - 1 or is_heading:
             continue  # a title
+        is_declared = comment_number is not None and get_declared_axis(rows[comment_number][0]) is not None
         if not row[0].lstrip().startswith("#"):
-            is_data = row[0].strip() and not is_feature_header(row[0]) and any(map(is_number, row[1:]))
-            if comment_numbers and (is_data or get_declared_axis(rows[comment_numbers[-1]][0])):
-                declared_numbers = [
-                    number for number in comment_numbers if get_declared_axis(rows[number][0])
-                ]
-                return (declared_numbers or comment_numbers)[-1] if not _is_id_row(row) else number
-            return number
-        if len(row) >= width - 1 and not (
-            comment_numbers and get_declared_axis(rows[comment_numbers[-1]][0])
-        ):
-            comment_numbers.append(number)
-    return comment_numbers[0] if comment_numbers else next(iter(rows))
+            is_data = is_declared or (row[0].strip() and any(map(is_number, row[1:])))
+            return (
+                comment_number
+                if comment_number is not None and is_data and not _is_id_header(row[0])
+                else number
+            )
+        if len(row) >= width - 1 and not is_declared:
+            comment_number = number
+    return next(iter(rows)) if comment_number is None else comment_number
 
 
-def _is_id_row(row: Sequence[str]) -> bool:
-    """Return True for a header below a comment that resembles one, such as sylph-tax's `#SampleID`."""
-    return is_feature_header(row[0]) or is_sample_header(row[0])
+def _is_id_header(cell: str) -> bool:
+    return is_feature_header(cell) or is_sample_header(cell)
 
 
 def _is_text_column(cells: Sequence[str]) -> bool:
@@ -166,7 +165,7 @@ def _is_text_column(cells: Sequence[str]) -> bool:
 
 def _find_name_columns(header: Sequence[str], columns: Sequence[Sequence[str]]) -> list[int]:
     start = 0
-    if not (is_feature_header(header[0]) or is_sample_header(header[0])):
+    if not _is_id_header(header[0]):
         mixed_indices = [index for index, cells in enumerate(columns) if not all(map(is_number, cells))]
         text_indices = [index for index in mixed_indices if _is_text_column(columns[index])]
         sample_indices = [index for index, name in enumerate(header) if is_sample_header(name)]
@@ -174,12 +173,12 @@ def _find_name_columns(header: Sequence[str], columns: Sequence[Sequence[str]]) 
             # R and pandas write row numbers in front of the names.
             row_numbers = [[str(first + i) for i in range(len(columns[0]))] for first in (0, 1)]
             start = int(len(columns) > 2 and 1 in text_indices and list(columns[0]) in row_numbers)
-        elif _is_name_header(header[0]):
+        elif is_name_header(header[0]):
             start = sample_indices[0] if sample_indices and 0 not in text_indices else 0
         elif 0 not in text_indices or is_sheet_column(header[0]):  # numbers or metadata precede the names
             declared_indices = [index for index, name in enumerate(header) if get_declared_axis(name)]
             named_indices = [
-                index for index in mixed_indices if header[index] and _is_name_header(header[index])
+                index for index in mixed_indices if header[index] and is_name_header(header[index])
             ]
             start = next(iter(sample_indices + declared_indices + named_indices + text_indices), 0)
     end = start + 1

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from geoindex.errors import GeoindexError
 from geoindex.runtime.arrays import Bytes, Floats, Ints, Ints32
 from geoindex.samples.tables.layout import TextLayout, is_comment
+from geoindex.samples.tables.names import is_placeholder_name
 from geoindex.samples.tables.numbers import parse_abundance
 from geoindex.samples.tables.table import MAX_INVALID_CELLS, InvalidCell, RawTable
 from geoindex.samples.text import normalize_name, split_line
@@ -114,7 +115,11 @@ class MatrixParser:
                     f"{self._path}, line {number}: expected {max_width:,} cells, as in the header, "
                     f"but found {width:,}. The file may be truncated, or a name may need quotes."
                 )
-            self._row_names.append(";".join(normalize_name(cells[index]) for index in layout.name_columns))
+            name = ";".join(normalize_name(cells[index]) for index in layout.name_columns)
+            if layout.text_columns and is_placeholder_name(name):
+                pairs = zip(layout.header, split_line(line, delimiter), strict=False)
+                name += f" ({';'.join(normalize_name(cell) for key, cell in pairs if key in layout.text_columns)})"
+            self._row_names.append(name)
             self._line_numbers.append(number)
             yield text
 

@@ -9,15 +9,27 @@ RANK_NAMES = ("domain", "superkingdom", "kingdom", "phylum", "class", "order", "
 TAXID_HEADERS = ("taxid", "taxonid", "taxonomyid", "ncbitaxid", "cladetaxid")
 SAMPLE_HEADERS = ("sample", "sampleid", "samplename", "samples", "run")
 VALUE_HEADERS = (
-    *("abundance", "count", "counts", "reads", "readcount", "numreads", "value", "values", "n", "freq"),
+    *(
+        "abundance",
+        "count",
+        "counts",
+        "reads",
+        "readcount",
+        "numreads",
+        "estimatedcounts",
+        "value",
+        "values",
+        "n",
+        "freq",
+    ),
     *("frequency", "abundances", "relativeabundance", "relabund", "percent", "percentage", "fraction"),
 )
 """Headers of abundances that name no sample, by descending priority."""
 _FEATURE_ID_HEADERS = (
-    *("otuid", "asvid", "featureid", "cladename", "consensustaxonomy", "motu", "genefamily", "pathway"),
+    *("otuid", "asvid", "featureid", "cladename", "consensustaxonomy", "motu"),
     *TAXID_HEADERS,
 )
-"""The headers that QIIME, MetaPhlAn, mOTUs, HUMAnN and taxpasta put above their features."""
+"""The headers that QIIME, MetaPhlAn, mOTUs and taxpasta put above their features."""
 FEATURE_HEADERS = (
     *_FEATURE_ID_HEADERS,
     *("otu", "otus", "asv", "feature", "features", "observation", "taxon", "taxa", "taxonname", "taxonomy"),
@@ -43,6 +55,9 @@ _UNCLASSIFIED = re.compile(
     r"|[^|;]++(?<=_unassigned)|no_taxonomy(\|.*)?|(unintegrated|ungrouped)\|.*",
     re.IGNORECASE,
 )
+_PLACEHOLDER_NAME = re.compile(
+    r"([a-z]__)?(uncultured|unidentified|unknown \w+|incertae.sedis|metagenome)|[a-z]__", re.IGNORECASE
+)
 _TOTAL = re.compile(r"(grand |row |column )?(totals?|sum)([ _](reads|counts?))?", re.IGNORECASE)
 _FEATURE_ID = re.compile(r"(z?otu|asv|feature|taxon)[ _.-]?\d+|[0-9a-f]{32,40}|[acgt]{30,}", re.IGNORECASE)
 _STATISTIC = re.compile(
@@ -61,10 +76,16 @@ def get_declared_axis(id_header: str) -> Axis | None:
     """Return the axis of the samples, if a tool's format defines it for this header of the row names."""
     if id_header.strip().lower() in QIIME_ID_HEADERS:
         return "rows"
-    key = compact_header(id_header)
+    if id_header.strip() == "#NAME":  # MicrobiomeAnalyst
+        return "columns"
     return (
-        "columns" if key in _FEATURE_ID_HEADERS or key.startswith(("genefamily", "pathwayhumann")) else None
+        "columns" if compact_header(id_header) in _FEATURE_ID_HEADERS or is_humann_header(id_header) else None
     )
+
+
+def is_humann_header(id_header: str) -> bool:
+    """HUMAnN 4 appends its version and unit to `# Gene Family` and `# Pathway`."""
+    return compact_header(id_header).partition("humann")[0] in ("genefamily", "pathway")
 
 
 def is_feature_header(cell: str) -> bool:
@@ -96,6 +117,11 @@ def is_feature_name(name: str) -> bool:
 def is_unclassified(name: str) -> bool:
     """Return True for the row of the reads that a profiler assigned to no feature."""
     return _UNCLASSIFIED.fullmatch(name) is not None
+
+
+def is_placeholder_name(name: str) -> bool:
+    """Return True for a name that unrelated taxa share, such as `uncultured`."""
+    return _PLACEHOLDER_NAME.fullmatch(name) is not None
 
 
 def is_total_name(name: str) -> bool:

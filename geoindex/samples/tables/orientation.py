@@ -15,11 +15,11 @@ from geoindex.runtime.formatting import format_truncated_list
 from geoindex.samples.sample import Axis, TableOptions
 from geoindex.samples.tables import features
 from geoindex.samples.tables.names import (
-    TAXID_HEADERS,
     compact_header,
     get_declared_axis,
     is_feature_header,
     is_feature_name,
+    is_humann_header,
     is_lineage,
     is_sample_header,
     is_statistic_name,
@@ -31,6 +31,7 @@ from geoindex.samples.tables.table import AbundanceTable, RawTable
 
 _MIN_MATCH_RATIO = 10
 """Names decide the orientation if one axis has more than this many times the matches of the other."""
+_MAX_UNNAMED_METADATA = 30
 _ANNOTATION_HEADERS = ("description", "taxonomy", "lineage", "consensuslineage", "sequence")
 _RUN_ACCESSION = re.compile(r"[SED]R[RZ]\d+")
 
@@ -114,8 +115,7 @@ def orient_table(
     is_candidate = ~is_metadata & ~_find_total_features(path, names, values, is_metadata)
     if not is_candidate.all():
         names, values = list(compress(names, is_candidate)), values[is_candidate]
-    has_taxids = compact_header(table.id_header) in TAXID_HEADERS
-    is_kept, is_part = features.select_features(names, values.sum(axis=1), has_taxids)
+    is_kept, is_part = features.select_features(names, values.sum(axis=1), table.id_header)
 
     feature_names = sorted(set(compress(names, is_kept)))
     index_by_name = {name: index for index, name in enumerate(feature_names)}
@@ -140,7 +140,9 @@ def orient_table(
         {name: index for index, name in enumerate(sample_names)},
         feature_names,
         abundances,
-        _find_relative_samples(values, is_part @ values, table.is_relative),
+        _find_relative_samples(
+            values, is_part @ values, is_humann_header(table.id_header) or table.is_relative
+        ),
         errors,
         _list_samples(table, sample_names, abundances, in_rows),
         metadata_names,
@@ -155,15 +157,20 @@ def _find_metadata(
         return np.zeros(len(names), bool)
     if in_rows:
         mask = features.find_named_metadata(names, metadata_keys, is_column=True)
-        mask[[index for index in table.detached_columns if not is_feature_name(names[index])]] = True
+        # Metadata columns are adjacent, so the few beyond a recognised one are metadata too.
+        indices, margin = np.flatnonzero(mask), min(_MAX_UNNAMED_METADATA, len(names) // 10)
+        start = indices[indices <= margin].max(initial=0)
+        end = indices[indices >= len(names) - 1 - margin].min(initial=len(names))
+        outer_columns = [*table.detached_columns, *range(start), *range(end, len(names))]
+        mask[[index for index in outer_columns if not is_feature_name(names[index])]] = True
         if not mask.all():
             mask[~mask] = features.find_atypical_columns(list(compress(names, ~mask)), values[~mask])
         return mask
     # Rows of metadata end at the last row of text, unless features precede it.
     start = max(table.text_rows, default=-1) + 1
     is_named = features.find_named_metadata(names[:start], metadata_keys, is_column=True)
-    is_named[list(table.text_rows)] = True
-    if start == len(names) or 2 * is_named.sum() < start or (len(table.column_names) == 1 and start > 1):
+    is_metadata_block = is_named.any() or (len(table.text_rows) == start and len(table.column_names) > 1)
+    if start == len(names) or start > _MAX_UNNAMED_METADATA + is_named.sum() or not is_metadata_block:
         start = 0
     return np.concatenate(
         (np.ones(start, bool), features.find_named_metadata(names[start:], metadata_keys, False))
@@ -175,7 +182,7 @@ def _find_total_features(path: Path, names: Sequence[str], values: csr_array, is
     mask = np.array([is_total_name(name) for name in names], bool) & ~is_metadata
     if not mask.any():
         return mask
-    is_kept, is_part = features.select_features(names, values.sum(axis=1), has_taxids=False)
+    is_kept, is_part = features.select_features(names, values.sum(axis=1), id_header="")
     kept_totals, totals = ((is_summed & ~mask & ~is_metadata) @ values for is_summed in (is_kept, is_part))
     for index in np.flatnonzero(mask).tolist():
         row = values[[index]].toarray()[0]
@@ -206,8 +213,9 @@ def _list_samples(table: RawTable, names: Sequence[str], abundances: csr_array, 
     if not in_rows and not table.sample_axis:
         is_sample = np.array([not is_statistic_name(name) for name in names], bool)
         is_sample[list(table.detached_columns)] = False
-        # Of `count` and `percent`, the first is the only sample. Beside named samples, neither is one.
+        # Of `count` and `percent`, the counts are the only sample. Beside named samples, neither is one.
         indices = [index for index, name in enumerate(names) if 1 < len(name) < 20 and is_value_header(name)]
+        indices.sort(key=lambda index: not names[index].lower().endswith(("count", "counts", "reads")))
         is_sample[indices[int(len(indices) == is_sample.sum()) :]] = False
     for index in (index for index, name in enumerate(names) if is_total_name(name) and is_sample.sum() > 1):
         is_sample[index] = False

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from geoindex.errors import GeoindexError
 from geoindex.samples.suffixes import READS_SUFFIX
-from geoindex.samples.tables.names import RANK_NAMES, compact_header
+from geoindex.samples.tables.names import RANK_NAMES, compact_header, is_placeholder_name
 from geoindex.samples.tables.numbers import detect_decimal_mark, parse_abundance
 from geoindex.samples.tables.table import RawTable
 from geoindex.samples.text import normalize_name
@@ -23,9 +23,6 @@ _RANK_LEVELS = {
     **{name: level for level, name in enumerate(RANK_NAMES[1:], 11)},
     "domain": 11,
 }
-_PLACEHOLDER_NAME = re.compile(
-    r"([a-z]__)?(uncultured|unidentified|unknown( \w+)?|incertae.sedis|metagenome|)", re.IGNORECASE
-)
 _PROFILER_SUFFIX = re.compile(
     r"((^|[._-])(profiled?|(taxonomic|bugs).(profile|list)|metaphlan\d?|kraken(2|uniq)?|k2|bracken(.species)?"
     r"|[kb]?report|kaiju|centrifuge|sylphmpa|out)){1,5}$",
@@ -153,7 +150,7 @@ def _name_taxa(taxa: Sequence[tuple[str, ...]], has_taxids: bool) -> list[str | 
     for name, taxid, rank, contig in taxa:
         if has_taxids and taxid in ("0", "NA", "-1"):
             names.append(None)
-        elif has_taxids and (_PLACEHOLDER_NAME.fullmatch(name) or taxid != lowest_taxids[name, rank]):
+        elif has_taxids and (not name or is_placeholder_name(name) or taxid != lowest_taxids[name, rank]):
             names.append(f"{normalize_name(name)} (taxid {taxid})")
         elif contig:  # sylph's viral databases have many genomes in one file
             names.append(f"{name.rpartition('/')[2]} {contig.split()[0]}")
