@@ -18,8 +18,6 @@ from harness import (
 
 from geoindex import Index, Options, Settings
 from geoindex.methods.registry import get_method
-from geoindex.methods.signatures.centroids import Centroids
-from geoindex.methods.signatures.method import find_neighbours
 from geoindex.runtime.threads import limit_blas_threads
 from geoindex.store.build import Build
 from geoindex.store.layout import IndexDirectory
@@ -38,15 +36,15 @@ def print_recall(index: Path, query_index: Path) -> None:
         model, distances, seconds = get_method("signatures").load(build, [Options(level=level)]), [], []
         for exact in (False, True):
             with limit_blas_threads():
-                find_neighbours(model, level, trees[0][level - 1].centroids, 3, exact)  # loads the kernel
+                model.find_neighbours(level, trees[0][level - 1].centroids, 3, exact)  # loads the kernel
                 start = time.process_time()
                 results = [
-                    find_neighbours(model, level, tree[level - 1].centroids, 3, exact) for tree in trees
+                    model.find_neighbours(level, tree[level - 1].centroids, 3, exact) for tree in trees
                 ]
                 seconds.append(f"{(time.process_time() - start) / len(trees):.4f}")
             distances.append(np.concatenate([neighbours.distances for neighbours in results]))
         recall = (distances[0] <= distances[1][:, -1:]).mean()
-        print_row(level, f"{len(Centroids.from_model(model, level).vectors):,}", f"{recall:.4f}", *seconds)
+        print_row(level, f"{len(model.levels[level - 1].vectors):,}", f"{recall:.4f}", *seconds)
 
 
 def measure_recall(sheet: Path, directory: Path) -> None:

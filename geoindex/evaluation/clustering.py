@@ -46,8 +46,8 @@ def group_samples(similarity: Floats, count: int | None = None) -> tuple[Ints, I
         return np.arange(size) % (count or size), np.arange(size)
     distances = _compute_profile_distances(similarity)
     tree = linkage(np.sqrt(squareform(distances, checks=False)), "ward")
-    counts = [count] if count else range(2, min(size - 1, _MAX_GROUP_COUNT) + 1)
-    cuts = [factorize(fcluster(tree, each, "maxclust")) for each in counts]
+    group_counts = [count] if count else range(2, min(size - 1, _MAX_GROUP_COUNT) + 1)
+    cuts = [factorize(fcluster(tree, group_count, "maxclust")) for group_count in group_counts]
     widths = [compute_silhouette(distances, cut) if cut.any() else 0.0 for cut in cuts]
     best = (
         cuts[int(np.argmax(widths))] if count or max(widths) >= _MIN_SILHOUETTE else np.zeros(size, np.int64)

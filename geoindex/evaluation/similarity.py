@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from geoindex.encode.signatures import normalize_rows
-from geoindex.methods.interface import Model
-from geoindex.methods.kmers.class_tables import build_tables
+from geoindex.methods.kmers.class_tables import ClassTables, build_tables
 from geoindex.methods.references import References
 from geoindex.methods.registry import Options
-from geoindex.methods.signatures.centroids import Centroids, collect_level_arrays
+from geoindex.methods.signatures.centroids import collect_centroids
 from geoindex.methods.signatures.method import select_level
 from geoindex.methods.sketch.mash import compute_jaccard_matrix, pack_sketches
 from geoindex.runtime.arrays import Floats, Floats32
@@ -28,9 +27,7 @@ def compare_signatures(references: References, options: Options) -> Floats:
     """Return the mean, over the row's centroids, of the cosine with the column's nearest centroid."""
     settings = references.settings
     level = select_level(options.level, _DEFAULT_LEVEL, settings)
-    centroids = Centroids.from_model(
-        Model(collect_level_arrays(references.samples, level, settings), settings), level
-    )
+    centroids = collect_centroids(references.samples, level, settings)
     vectors = normalize_rows(centroids.vectors)
     starts = np.flatnonzero(np.diff(centroids.reference_indices, prepend=-1))
 
@@ -42,10 +39,9 @@ def compare_signatures(references: References, options: Options) -> Floats:
     )
 
 
-def fit_sample_tables(references: References) -> Model:
+def fit_sample_tables(references: References) -> ClassTables:
     """Return class tables in which each sample is a label of its own."""
-    tables = build_tables(replace(references, labels=np.arange(len(references.samples))))
-    return Model.from_fit(tables, references.settings)
+    return build_tables(replace(references, labels=np.arange(len(references.samples))))
 
 
 def scale_rows_to_maximum(similarity: Floats) -> Floats:

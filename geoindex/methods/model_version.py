@@ -1,4 +1,4 @@
 """The version of the fitted models. Every command imports this module, so it imports nothing."""
 
-MODEL_VERSION = 7
-"""Increment it when a method's stored arrays change in form or meaning: indexes are then refitted."""
+MODEL_VERSION = 8
+"""Increment it when a stored model changes in form or meaning: indexes then rebuild their models."""

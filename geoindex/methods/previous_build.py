@@ -1,23 +1,20 @@
 """The build that an add or a remove replaces, as a source of results that have not changed."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import duckdb
 import numpy as np
-from numpy.typing import NDArray
 
 from geoindex.errors import GeoindexError
 from geoindex.methods.references import factorize
+from geoindex.methods.serialization import read_model_file
 from geoindex.runtime.arrays import Bools, Ints
 from geoindex.store.build import Build
-from geoindex.store.catalog import Catalog, attach_catalog
-from geoindex.store.database import connect_database
+from geoindex.store.catalog import Catalog
 
 
 @dataclass(frozen=True)
 class PreviousBuild:
-    """A missing or corrupt file reads as None, so that the method computes its contents again."""
+    """A build, and the correspondence between its references and those of the next."""
 
     build: Build
     old_indices: Ints
@@ -41,20 +38,11 @@ class PreviousBuild:
                 new_indices[old_indices[index]] = index
         return cls(build, old_indices, new_indices, factorize([sample.label for sample in old_references]))
 
-    def read_arrays(self, stem: str) -> dict[str, NDArray[Any]] | None:
-        """Map the model file `stem` into memory."""
+    def read_model[Model](self, stem: str, cls: type[Model]) -> Model | None:
+        """Return the model in the file `stem`, or None if that is missing or corrupt."""
         try:
-            return self.build.load_arrays(stem)
+            return read_model_file(self.build, stem, cls)
         except GeoindexError, OSError:
-            return None
-
-    def read_table(self, table: str) -> dict[str, NDArray[Any]] | None:
-        """Read a table of the catalog, as an array per column."""
-        try:
-            with connect_database(threads=1) as connection:
-                attach_catalog(connection, self.build.layout, self.build.manifest)
-                return dict(connection.table(f"catalog.{table}").fetchnumpy())
-        except GeoindexError, OSError, duckdb.Error:
             return None
 
     def match_labels(self, labels: Ints, old_mask: Bools | None = None) -> Ints:

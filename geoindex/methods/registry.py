@@ -47,7 +47,11 @@ def list_options() -> list[OptionSpec]:
     return list(specs.values())
 
 
-def get_method(name: str) -> Method:
-    """Import and instantiate one method. Raise UsageError if there is none of that `name`."""
+def get_method(name: str) -> Method[Any, Options]:
+    """Import and instantiate one method.
+
+    Raises:
+        UsageError: `name` is not in METHODS.
+    """
     check_choice("method", name, METHODS)
     return getattr(import_module(f"geoindex.methods.{name}.method"), _REGISTRY[name][0])()

@@ -73,11 +73,32 @@ class TempFileArray:
         return _read_items(self._file.fileno(), 0, self.dtype, range(self._length)[items])
 
     def map_into_memory(self) -> NDArray[Any]:
-        return np.asarray(np.memmap(self._file, self.dtype, "r")) if self._length else self[:]
+        """Return the array, read-only. `get_unmapped_column` leads from it back to this object."""
+        if not self._length:
+            return make_readonly_view(self[:])
+        mapping = _TempFileMapping(self._file, self.dtype, "r")
+        mapping.source = self
+        return np.asarray(mapping)
+
+
+class _TempFileMapping(np.memmap):
+    source: TempFileArray
 
 
 type Column = NDArray[Any] | FileArray | TempFileArray
 """A one-dimensional array, in memory or on disk."""
+
+
+def get_unmapped_column(array: NDArray[Any]) -> Column:
+    """Return the TempFileArray of which `array` is the whole mapping, or else `array`.
+
+    Reading the file in slices, unlike reading the mapping, adds nothing to the resident memory.
+    """
+    base: Any = array
+    while isinstance(base, np.ndarray) and not hasattr(base, "source"):
+        base = base.base
+    is_mapped = isinstance(base, _TempFileMapping) and array.flags.c_contiguous
+    return base.source if is_mapped and (array.dtype, array.size) == (base.dtype, base.size) else array
 
 
 def iterate_slices(column: Column) -> Iterator[NDArray[Any]]:

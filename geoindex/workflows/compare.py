@@ -78,12 +78,12 @@ class Comparison:
     def table(self) -> Table:
         """Return a row per sample: its own answer, its `similarity` to each sample, and its group's call."""
         names = [sample.name for sample in self.samples]
-        group_of = {name: group for group in self.groups for name in group.samples}
+        group_by_name = {name: group for group in self.groups for name in group.samples}
         return Table(
             {
                 "sample": sample.name,
                 "label": sample.label,
-                "group": (group := group_of[sample.name]).number,
+                "group": (group := group_by_name[sample.name]).number,
                 "call": (answer := self.own_answers.get(sample.name, group)).call,
                 "reason": answer.reason,
                 "reason_code": answer.reason_code,
@@ -127,27 +127,26 @@ def pool_scores(members: Sequence[Scores]) -> Scores:
     checks = Checks(*(sorted(column, key=bool)[len(members) // 2] for column in columns))
     posteriors = [scores.posterior for scores in members if scores.posterior]
     if not posteriors:
-        return Scores(
-            Ranked(np.array([scores.labels.values for scores in members]).mean(axis=0)),
-            members[0].references,
-            checks,
-        )
+        values = np.array([scores.labels.values for scores in members], float).mean(axis=0)
+        return Scores(Ranked(values), members[0].references, checks)
     posterior = replace(
         posteriors[0],
-        levels=[np.mean(level, axis=0) for level in zip(*(x.levels for x in posteriors), strict=True)],
-        unknown=np.mean([x.unknown for x in posteriors], axis=0),
-        candidate_thresholds=np.array([x.candidate_thresholds for x in posteriors]).min(axis=0),
+        levels=[
+            np.mean(level, axis=0) for level in zip(*(member.levels for member in posteriors), strict=True)
+        ],
+        unknown=np.mean([member.unknown for member in posteriors], axis=0),
+        candidate_thresholds=np.array([member.candidate_thresholds for member in posteriors]).min(axis=0),
     )
     return Scores(Ranked(posterior.levels[0]), members[0].references, checks, posterior=posterior)
 
 
 def _compare_kmers(build: Build, samples: Sequence[Sample], encoded: References, options: Options) -> Floats:
     """Return the fraction of the row's fragments that match the column's k-mers."""
-    model = fit_sample_tables(encoded)
+    tables = fit_sample_tables(encoded)
     context = EncodingContext(encoded.settings, build.filters, encoded.resources.divide_among(len(samples)))
 
     def compute_row(index: int) -> Floats:
-        matcher = Matcher(model, [replace(options, sum="simple")])
+        matcher = Matcher(tables, [replace(options, sum="simple")])
         rescan_reads(samples[index], encoded.samples[index], context, matcher)
         return matcher.compute_scores()[0]
 
@@ -232,13 +231,11 @@ class ComparisonJob:
         return Comparison([samples[i] for i in order], matrix[np.ix_(order, order)], groups, own_answers)
 
     def _add_pooled_answer(self, group: Group, members: Sequence[Scores]) -> Group:
-        """Members with different calls are not of one origin, whatever their mean."""
+        """Return `group` with the decision on its pooled scores, or no call if the members' calls differ."""
         space, options = self._space, self.config.options
-        pooled, decisions = (
-            pool_scores(members),
-            [make_decision(scores, space, options) for scores in members],
-        )
-        decision, calls = make_decision(pooled, space, options), sorted({x.call for x in decisions if x.call})
+        pooled = pool_scores(members)
+        decision = make_decision(pooled, space, options)
+        calls = sorted(filter(None, {make_decision(scores, space, options).call for scores in members}))
         if len(calls) > 1:
             reason = f"Its samples have different calls: {format_truncated_list(calls)}. Try more --groups."
             levels = [replace(level, call=None) for level in decision.levels]

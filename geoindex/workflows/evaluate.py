@@ -324,7 +324,7 @@ class _Evaluator:
 
 
 def _fit_scorer(method: Method, references: References, grid: Sequence[Options]) -> Scorer:
-    model = method.fit_in_memory(references)
+    model = method.fit(references)
     return Scorer(method, model, grid, len(references.labels), lambda: references, RefitCache())
 
 

@@ -37,12 +37,12 @@ def select_supporting_sequences(explanation: Sequence[FeatureContribution]) -> l
 
 
 def format_evidence(sample_name: str, label: str, records: Iterable[EvidenceRecord]) -> str:
-    """Return FASTA text. Each header is one line without control characters, whatever the names hold."""
+    """Return FASTA text. Each header is one line without control characters, for any names."""
     identifier = escape_control_characters("_".join(sample_name.split()))
     description = escape_control_characters(" ".join(label.split()))
     return "".join(
-        f">{identifier}_{each.number} lead={each.lead:g} label={description}\n{each.sequence.decode()}\n"
-        for each in records
+        f">{identifier}_{number} lead={lead:g} label={description}\n{sequence.decode()}\n"
+        for number, lead, sequence in records
     )
 
 

@@ -220,7 +220,7 @@ class QueryJob:
         if parameters.evidence and "explain" in self._recorded_options:
             options = replace(options, explain=True)
         elif parameters.evidence:
-            self._class_tables = get_method("kmers").load(build, [options])
+            self._class_tables = get_method("kmers").load(build, [options]).tables
         self._scorer = Scorer.from_build(build, method, [options], resources)
         self._space, self._find_identical = make_label_space(build.catalog), group_by_content(build.catalog)
 
@@ -251,7 +251,7 @@ class QueryJob:
         """Encode and answer `sample`. If it needs a refit and `may_refit` is False, return its encoding."""
         collectors = []
         if self._class_tables:
-            from geoindex.methods.kmers.evidence import EvidenceCollector
+            from geoindex.methods.kmers.cometa import EvidenceCollector
 
             collectors.append(EvidenceCollector(self._class_tables))
         context = self._make_context(resources)

@@ -117,7 +117,10 @@ def test_graph_is_updated_and_keeps_no_removed_centroid(tmp_path, monkeypatch):
     rows = write_samples(tmp_path, 31)
     write_fasta(rows[3]["reads1"], [generate_dna(np.random.default_rng(seed), 80) for seed in range(1, 30)])
     index = build_index(tmp_path / "index", rows[:29], hnsw_min_centroids=500)
-    assert "graph_index_file2" not in ArrayFile.open(get_model_path(index, "centroids-2")).map_into_memory()
+    assert [
+        "links.index_file" in ArrayFile.open(get_model_path(index, stem)).datasets
+        for stem in ("centroids-2", "centroids-3")
+    ] == [False, True]
     monkeypatch.setattr(signatures_method, "build_graph", None)
     add_samples(index, rows[29:30])
     removed_centroids = index.sample("s3").tree[2].centroids

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -34,13 +33,12 @@ from geoindex.methods.combined.trials import (
     select_trial_references,
 )
 from geoindex.methods.harmonization import Harmonization, fit_harmonization
-from geoindex.methods.interface import Method, Model, Refit, write_model_file
+from geoindex.methods.interface import Method, Refit
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
-from geoindex.methods.registry import Options
 from geoindex.methods.scores import Checks, Posterior, Ranked, Scores
-from geoindex.methods.serialization import deserialize_model, serialize_model
-from geoindex.methods.signatures.centroids import Centroids, collect_level_arrays, get_centroid_file_stem
+from geoindex.methods.serialization import ModelFile, read_model_file
+from geoindex.methods.signatures.centroids import Centroids, collect_centroids, get_centroid_file_stem
 from geoindex.methods.signatures.votes import compute_label_votes
 from geoindex.results import AnswerDiagnostics
 from geoindex.runtime.arrays import Floats, Floats32, Ints
@@ -135,8 +133,7 @@ def fit_model(
         is_sampled = np.array([sample.has_abundance for sample in samples]) & scale.has_abundance
         if harmonization.use_tree_votes and any(sample.fragment_counts for sample in samples):
             level = _get_voting_level(references.settings, parameters)
-            arrays = collect_level_arrays(samples, level, references.settings, previous)
-            centroids = Centroids.from_model(Model(arrays, references.settings), level)
+            centroids = collect_centroids(samples, level, references.settings, previous)
 
     groups = trial_groups = find_groups(space.index, profiles, references, is_sampled, parameters)
     is_eligible = scale.get_hash_fractions(profiles) > parameters.min_hash_fraction
@@ -352,8 +349,8 @@ def _sum_ridge_scores(evidence: Evidence) -> Floats:
     return evidence.ridge_scores.sum(axis=2, dtype=np.float64)
 
 
-class Combined(Method):
-    needs = frozenset({"sketch"})
+class Combined(Method[CombinedModel, CombinedOptions]):
+    name, model_class = "combined", CombinedModel
 
     def __init__(self, parameters: Parameters | None = None) -> None:
         self._parameters = parameters or Parameters()
@@ -361,30 +358,22 @@ class Combined(Method):
     def fit(self, references: References, previous: PreviousBuild | None = None) -> CombinedModel:
         return fit_model(references, fit_harmonization(references), _FULL_SCALE, self._parameters, previous)
 
-    fit_in_memory = fit
+    def split_into_files(self, model: CombinedModel) -> list[ModelFile]:
+        return [ModelFile(self.name, replace(model, centroids=None))]
 
-    def write(self, references: References, directory: Path, previous: PreviousBuild | None) -> CombinedModel:
-        model = self.fit(references, previous)
-        write_model_file(directory, self.name, serialize_model(replace(model, centroids=None)))
-        return model
-
-    def load(self, build: Build, grid: Sequence[Options]) -> CombinedModel:
+    def load(self, build: Build, grid: Sequence[CombinedOptions]) -> CombinedModel:
         if build not in _loaded_models:
-            model, settings = (
-                deserialize_model(CombinedModel, build.load_arrays(self.name)),
-                build.catalog.settings,
-            )
+            model = super().load(build, grid)
             if model.harmonization.use_tree_votes and "signatures" in build.catalog.methods:
-                level = _get_voting_level(settings, model.parameters)
-                arrays = build.load_arrays(get_centroid_file_stem(level))
-                model = replace(model, centroids=Centroids.from_model(Model(arrays, settings), level))
+                stem = get_centroid_file_stem(_get_voting_level(build.catalog.settings, model.parameters))
+                model = replace(model, centroids=read_model_file(build, stem, Centroids))
             _loaded_models[build] = model
         return _loaded_models[build]
 
-    def get_tree_levels(self, settings: Settings, grid: Sequence[Options]) -> set[int]:
+    def get_tree_levels(self, settings: Settings, grid: Sequence[CombinedOptions]) -> set[int]:
         return {_get_voting_level(settings, self._parameters)}
 
-    def plan_refit(self, model: CombinedModel, sample: Encoded) -> Refit | None:
+    def plan_refit(self, model: CombinedModel, sample: Encoded) -> Refit[CombinedModel] | None:
         """A sample that observes less than the references do is compared with them on what it observes."""
         narrowed, scale, differences = model.harmonization.narrow_to(sample), _FULL_SCALE, []
         if narrowed:
@@ -404,7 +393,7 @@ class Combined(Method):
             partial(fit_model, harmonization=harmonization, max_scale=scale, parameters=model.parameters),
         )
 
-    def make_consumer(self, model: CombinedModel, grid: Sequence[Options]) -> FeatureFragments | None:
+    def make_consumer(self, model: CombinedModel, grid: Sequence[CombinedOptions]) -> FeatureFragments | None:
         is_needed = any(options.explain for options in grid)
         return FeatureFragments(model.space, model.scale.max_hash) if is_needed else None
 
@@ -412,7 +401,7 @@ class Combined(Method):
         self,
         model: CombinedModel,
         samples: Sequence[Encoded],
-        grid: Sequence[Options],
+        grid: Sequence[CombinedOptions],
         consumers: Sequence[FeatureFragments | None],
     ) -> list[Sequence[Scores]]:
         scorer = BatchScorer(model, samples)

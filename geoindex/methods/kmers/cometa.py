@@ -1,5 +1,6 @@
-"""CoMeta's scoring of fragments against the class tables, as a consumer of a query's reads."""
+"""CoMeta's scoring of fragments against the class tables, and its evidence: consumers of a query's reads."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,16 +11,18 @@ from numpy import uint64
 from geoindex.encode.fragments import Fragments
 from geoindex.encode.sample import MAX_HASH
 from geoindex.encode.scan import FragmentConsumer
-from geoindex.methods.interface import Model
-from geoindex.methods.kmers.lookup import BITMAP_BITS, ClassTables
+from geoindex.methods.kmers.class_tables import BITMAP_BITS, ClassTables
 from geoindex.methods.kmers.options import SUMS, KmerOptions
 from geoindex.runtime.arrays import Bytes, Floats, Hashes, Ints, Ints32
+from geoindex.runtime.disk_arrays import make_readonly_view
 from geoindex.runtime.intrinsics import prefetch
 from geoindex.runtime.jit import inlined, kernel
 
 _FIXED_POINT_SCALE = 1 << 44
 """Scores are summed in fixed point, so that the sum does not depend on the order of the batches."""
 _PREFETCH_DISTANCE = 32
+_MAX_EVIDENCE_FRAGMENTS = 100
+_EMPTY_BITMAP = make_readonly_view(np.empty(0, np.uint8))
 _WEIGHTED, _FRACTIONAL = SUMS.index("weighted"), SUMS.index("fractional")
 
 
@@ -137,11 +140,10 @@ class BatchMatches:
 class Matcher(FragmentConsumer):
     """Sums a query's votes for each label, under each element of `grid`, with one lookup per k-mer."""
 
-    def __init__(self, model: Model, grid: Sequence[KmerOptions]) -> None:
-        self._tables = tables = ClassTables.from_arrays(model.arrays)
-        self._k, self._label_count = model.settings.k, int(tables.label_count)
-        self.max_hash = int(tables.max_hash)
-        self._entries = _EntryColumns(tables.hashes, tables.labels, tables.removed_bitmap)
+    def __init__(self, tables: ClassTables, grid: Sequence[KmerOptions]) -> None:
+        self._tables, self._label_count, self.max_hash = tables, tables.label_count, tables.max_hash
+        bitmap = _EMPTY_BITMAP if tables.removed_bitmap is None else tables.removed_bitmap
+        self._entries = _EntryColumns(tables.hashes, tables.labels, bitmap)
         self._options = _OptionColumns(
             np.array([options.min_match for options in grid], float),
             np.array([options.max_labels or self._label_count for options in grid]),
@@ -166,7 +168,7 @@ class Matcher(FragmentConsumer):
             self._entries,
             (hashes, fragments.kmer_positions, fragments.hash_offsets, denominators),
             _Candidates(buffers.kmer_indices[:count], buffers.entry_offsets[:count]),
-            self._k if is_exact else 1,
+            self._tables.k if is_exact else 1,
             self._options,
             np.zeros((3, self._label_count + 1), np.int64),
             scores,
@@ -181,3 +183,44 @@ class Matcher(FragmentConsumer):
     def compute_scores(self) -> Floats:
         """Return the votes per fragment that could vote: (n_options, n_labels)."""
         return np.asarray(self._scores / (_FIXED_POINT_SCALE * max(self._voter_count, 1)), float)
+
+
+class EvidenceFragment(NamedTuple):
+    """A clean fragment, its index among the clean fragments, and its margin over the next label."""
+
+    ordinal: int
+    margin: int
+    sequence: bytes
+
+
+class EvidenceCollector(Matcher):
+    """Keeps the fragments with the widest margins for every label, since the top label is not yet known."""
+
+    def __init__(self, tables: ClassTables) -> None:
+        super().__init__(tables, [KmerOptions()])
+        self._fragments: dict[int, list[EvidenceFragment]] = defaultdict(list)
+        self._min_margins = np.zeros(self._label_count, np.int64)
+
+    def accumulate_batch(self, prepared: BatchMatches, ordinal: int) -> None:
+        rows = np.flatnonzero(prepared.margins > self._min_margins[prepared.best_labels])
+        rows = rows[np.argsort(-prepared.margins[rows], kind="stable")]
+        for label in np.unique(prepared.best_labels[rows]).tolist():
+            fragments = self._fragments[label]
+            fragments += [
+                EvidenceFragment(
+                    ordinal + row, int(prepared.margins[row]), prepared.fragments.get_sequence(row)
+                )
+                for row in rows[prepared.best_labels[rows] == label][:_MAX_EVIDENCE_FRAGMENTS].tolist()
+            ]
+            fragments.sort(key=lambda fragment: (-fragment.margin, fragment.ordinal))
+            del fragments[_MAX_EVIDENCE_FRAGMENTS:]
+            self._min_margins[label] = (
+                fragments[-1].margin if len(fragments) == _MAX_EVIDENCE_FRAGMENTS else 0
+            )
+
+    def get_fragments(self, label: int) -> list[EvidenceFragment]:
+        """Return the fragments of `label` by descending margin, each sequence once."""
+        distinct: dict[bytes, EvidenceFragment] = {}
+        for fragment in self._fragments[label]:
+            distinct.setdefault(fragment.sequence, fragment)
+        return list(distinct.values())

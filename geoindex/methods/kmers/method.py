@@ -1,27 +1,19 @@
 """The CoMeta variant of Kawulok et al.: fragments vote for the labels whose k-mers cover them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from geoindex.encode.sample import MAX_HASH
-from geoindex.methods.interface import (
-    CatalogRows,
-    DowndatableMethod,
-    Model,
-    ModelArrays,
-    Query,
-)
-from geoindex.methods.kmers.class_tables import build_tables, describe_exclusion
+from geoindex.encode.sample import MAX_HASH, Encoded
+from geoindex.methods.interface import DowndatableMethod
+from geoindex.methods.kmers.class_tables import ClassTables, build_tables, downdate_tables
 from geoindex.methods.kmers.cometa import Matcher
-from geoindex.methods.kmers.downdating import find_removed_entries
-from geoindex.methods.kmers.lookup import DATASETS, ClassTables
+from geoindex.methods.kmers.options import KmerOptions
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
-from geoindex.methods.registry import Options
 from geoindex.methods.scores import Checks, Ranked, Scores
 from geoindex.methods.sketch.mash import (
-    REFERENCE_PREFIX,
     PackedSketches,
     compute_mash_similarity,
     estimate_jaccards,
@@ -32,15 +24,18 @@ from geoindex.runtime.formatting import format_count
 
 NEIGHBOUR_SKETCH_SIZE = 1_000
 """Class tables do not distinguish references, so the nearest ones are found by sketches of this size."""
-_CATALOG_TABLE = "class_entries"
-_CATALOG_COLUMNS = {"hashes": "hash", "labels": "label_id", "sample_counts": "samples", "support": "support"}
-_CATALOG_BATCH_ROWS = 1 << 22
+
+
+@dataclass(frozen=True)
+class KmerModel:
+    tables: ClassTables
+    reference_sketches: PackedSketches
 
 
 def _describe_approximations(tables: ClassTables) -> str | None:
     notes = []
-    if (max_hash := int(tables.max_hash)) < MAX_HASH:
-        rate = 2**64 / (max_hash + 1)
+    if tables.max_hash < MAX_HASH:
+        rate = 2**64 / (tables.max_hash + 1)
         notes.append(
             f"The tables hold 1 k-mer in {rate:,.1f}: this only estimates CoMeta (see --exact-kmers)."
         )
@@ -49,52 +44,41 @@ def _describe_approximations(tables: ClassTables) -> str | None:
     return " ".join(notes) or None
 
 
-class Kmers(DowndatableMethod):
-    needs = frozenset({"sketch", "reads"})
-    compresses_model = True
+def _score_sample(model: KmerModel, sample: Encoded, matcher: Matcher) -> Sequence[Scores]:
+    jaccards = estimate_jaccards(sample.sketch, model.reference_sketches, NEIGHBOUR_SKETCH_SIZE)
+    nearest = Ranked(compute_mash_similarity(jaccards, model.tables.k))
+    note = _describe_approximations(model.tables)
+    return [
+        Scores(Ranked(row), nearest, Checks(matches_nothing=not row.any()), note=note)
+        for row in matcher.compute_scores()
+    ]
 
-    def supports_references(self, references: References) -> bool:
-        """References may be sourmash sketches, whose hashes are k-mers. A table's are not."""
-        return all(sample.kind != "table" for sample in references.samples)
 
-    def fit(self, references: References) -> ModelArrays:
-        return self.refit(references, None)
+class Kmers(DowndatableMethod[KmerModel, KmerOptions]):
+    name, model_class = "kmers", KmerModel
+    needs, reference_kinds = frozenset({"sketch", "reads"}), frozenset({"reads", "sketch"})
 
-    def refit(self, references: References, previous: PreviousBuild | None) -> ModelArrays:
-        sketches = pack_sketches(references, NEIGHBOUR_SKETCH_SIZE, previous, self.name)
-        return {**build_tables(references, previous, self.name), **sketches.to_arrays(REFERENCE_PREFIX)}
-
-    def iterate_catalog_rows(
-        self, references: References, arrays: ModelArrays, previous: PreviousBuild | None
-    ) -> Iterator[CatalogRows]:
-        files = {DATASETS["sample_counts"]: arrays[DATASETS["support"]], **arrays}
-        entry_count = len(files[DATASETS["labels"]])
-        for start in range(0, entry_count, _CATALOG_BATCH_ROWS):
-            rows = slice(start, min(start + _CATALOG_BATCH_ROWS, entry_count))
-            yield (
-                _CATALOG_TABLE,
-                {name: files[DATASETS[field]][rows] for field, name in _CATALOG_COLUMNS.items()},
-            )
-
-    def describe_exclusions(self, references: References, arrays: ModelArrays) -> dict[int, str]:
-        excluded_indices = np.flatnonzero(~arrays[DATASETS["used_mask"]][:]).tolist()
-        return {i: describe_exclusion(references.samples[i], references.settings) for i in excluded_indices}
+    def fit(self, references: References, previous: PreviousBuild | None = None) -> KmerModel:
+        old_model = previous.read_model(self.name, KmerModel) if previous else None
+        old_tables, old_sketches = (
+            (old_model.tables, old_model.reference_sketches) if old_model else (None, None)
+        )
+        sketches = pack_sketches(references, NEIGHBOUR_SKETCH_SIZE, previous, old_sketches)
+        return KmerModel(build_tables(references, previous, old_tables), sketches)
 
     def downdate(
-        self, references: References, model: Model, holdout_mask: Bools, grid: Sequence[Options]
-    ) -> Model:
-        bitmap = find_removed_entries(references, ClassTables.from_arrays(model.arrays), holdout_mask)
-        return Model({**model.arrays, **ClassTables.name_datasets(removed_bitmap=bitmap)}, model.settings)
+        self, references: References, model: KmerModel, holdout_mask: Bools, grid: Sequence[KmerOptions]
+    ) -> KmerModel:
+        return replace(model, tables=downdate_tables(references, model.tables, holdout_mask))
 
-    def make_consumer(self, model: Model, grid: Sequence[Options]) -> Matcher:
-        return Matcher(model, grid)
+    def make_consumer(self, model: KmerModel, grid: Sequence[KmerOptions]) -> Matcher:
+        return Matcher(model.tables, grid)
 
-    def score(self, model: Model, query: Query, grid: Sequence[Options]) -> list[Scores]:
-        sketches = PackedSketches.from_arrays(model.arrays, REFERENCE_PREFIX)
-        jaccards = estimate_jaccards(query.sample.sketch, sketches, NEIGHBOUR_SKETCH_SIZE)
-        nearest = Ranked(compute_mash_similarity(jaccards, model.settings.k))
-        note = _describe_approximations(ClassTables.from_arrays(model.arrays))
-        return [
-            Scores(Ranked(row), nearest, Checks(matches_nothing=not row.any()), note=note)
-            for row in query.consumer.compute_scores()
-        ]
+    def score_batch(
+        self,
+        model: KmerModel,
+        samples: Sequence[Encoded],
+        grid: Sequence[KmerOptions],
+        consumers: Sequence[Matcher],
+    ) -> list[Sequence[Scores]]:
+        return [_score_sample(model, *pair) for pair in zip(samples, consumers, strict=True)]

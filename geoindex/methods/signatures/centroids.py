@@ -1,35 +1,18 @@
 """The centroids of all references at one tree level. A build stores them once, for every method."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from geoindex.encode.sample import Encoded
-from geoindex.methods.interface import Arrays, Method, Model, ModelArrays, write_model_file
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
-from geoindex.methods.registry import Options
+from geoindex.methods.signatures.graph import Graph, GraphLinks
 from geoindex.runtime.arrays import Floats32, Ints
 from geoindex.runtime.disk_arrays import TempFileArray, make_readonly_view
 from geoindex.settings import Settings
-from geoindex.store.build import Build
-
-_DATASETS = {"vectors": "centroids{}", "half_squared_norms": "halves{}", "reference_indices": "owners{}"}
-"""The stored name of each field of `Centroids`, to be formatted with the level."""
-
-
-def get_centroid_file_stem(level: int) -> str:
-    return f"centroids-{level}"
-
-
-def _name_datasets[Array](level: int, **fields: Array) -> dict[str, Array]:
-    return {_DATASETS[field].format(level): array for field, array in fields.items()}
-
-
-def _compute_half_squared_norms(vectors: Floats32) -> Floats32:
-    return np.einsum("ij,ij->i", vectors, vectors) / 2
 
 
 @dataclass(frozen=True)
@@ -40,27 +23,32 @@ class Centroids:
     """(n_centroids, n_dimensions)"""
     half_squared_norms: Floats32
     reference_indices: Ints
+    links: GraphLinks | None = None
+    """None if the level is searched exactly."""
 
-    @classmethod
-    def from_model(cls, model: Model, level: int) -> Centroids:
-        arrays = {
-            field: make_readonly_view(model.arrays[name.format(level)]) for field, name in _DATASETS.items()
-        }
-        return cls(**{**arrays, "vectors": arrays["vectors"].reshape(-1, model.settings.dimensions)})
+    @cached_property
+    def graph(self) -> Graph | None:
+        return Graph(self.links) if self.links else None
 
     def get_rows(self, reference_index: int) -> slice:
         start, stop = self.reference_indices.searchsorted([reference_index, reference_index + 1])
         return slice(start, stop)
 
 
+def get_centroid_file_stem(level: int) -> str:
+    return f"centroids-{level}"
+
+
+def read_previous_centroids(previous: PreviousBuild | None, level: int) -> Centroids | None:
+    """Return one `level` of the `previous` build, or None if it is unreadable."""
+    return previous.read_model(get_centroid_file_stem(level), Centroids) if previous else None
+
+
 def _iterate_vectors(
     samples: Sequence[Encoded], levels: Sequence[int], settings: Settings, previous: PreviousBuild | None
 ) -> Iterator[list[Floats32]]:
     """Yield each sample's centroids at each of `levels`, from the `previous` build if it has them."""
-    old_models = [read_previous_level(previous, level, settings) for level in levels]
-    old_levels = [
-        Centroids.from_model(model, level) for model, level in zip(old_models, levels, strict=True) if model
-    ]
+    old_levels = list(filter(None, (read_previous_centroids(previous, level) for level in levels)))
     empty = np.empty((0, settings.dimensions), np.float32)
     for index, sample in enumerate(samples):
         if previous and len(old_levels) == len(levels) and (old_index := previous.old_indices[index]) >= 0:
@@ -70,71 +58,34 @@ def _iterate_vectors(
             yield [tree[level - 1].centroids.copy() if tree else empty for level in levels]
 
 
-def read_previous_level(previous: PreviousBuild | None, level: int, settings: Settings) -> Model | None:
-    """Return the datasets of one `level` of the `previous` build, or None if they are unreadable."""
-    arrays = previous and previous.read_arrays(get_centroid_file_stem(level))
-    return Model(arrays, settings) if arrays else None
+def _compute_half_squared_norms(vectors: Floats32) -> Floats32:
+    return np.einsum("ij,ij->i", vectors, vectors) / 2
 
 
-def collect_level_arrays(
+def _make_centroids(vectors: Floats32, norms_by_reference: Sequence[Floats32]) -> Centroids:
+    indices = np.repeat(np.arange(len(norms_by_reference)), list(map(len, norms_by_reference)))
+    norms = np.concatenate(norms_by_reference)
+    return Centroids(make_readonly_view(vectors), make_readonly_view(norms), make_readonly_view(indices))
+
+
+def collect_centroids(
     samples: Sequence[Encoded], level: int, settings: Settings, previous: PreviousBuild | None = None
-) -> Arrays:
-    """Return the datasets of `Centroids` for one `level` of the `samples`, in memory."""
+) -> Centroids:
+    """Return one `level` of the trees of `samples`, in memory."""
     blocks = [vectors for (vectors,) in _iterate_vectors(samples, [level], settings, previous)]
-    vectors = np.concatenate([np.empty((0, settings.dimensions), np.float32), *blocks])
-    return _name_datasets(
-        level,
-        vectors=vectors.ravel(),
-        half_squared_norms=_compute_half_squared_norms(vectors),
-        reference_indices=np.repeat(np.arange(len(blocks)), [len(block) for block in blocks]),
-    )
+    return _make_centroids(np.concatenate(blocks), list(map(_compute_half_squared_norms, blocks)))
 
 
-def collect_all_levels(references: References, previous: PreviousBuild | None) -> list[ModelArrays]:
-    """Return the datasets of each level, root first. The vectors are in temporary files."""
-    depth = references.settings.depth
-    vector_files = [TempFileArray(np.float32, references.resources.scratch) for _ in range(depth)]
-    norms: list[list[Floats32]] = [[np.empty(0, np.float32)] for _ in range(depth)]
-    row_counts = np.zeros((depth, len(references.samples)), np.int64)
-    trees = _iterate_vectors(references.samples, range(1, depth + 1), references.settings, previous)
-    for index, tree in enumerate(trees):
-        for offset, vectors in enumerate(tree):
-            vector_files[offset].append(vectors.ravel())
-            norms[offset].append(_compute_half_squared_norms(vectors))
-            row_counts[offset, index] = len(vectors)
+def collect_all_levels(references: References, previous: PreviousBuild | None) -> list[Centroids]:
+    """Return every level, root first, in one pass over the samples. The vectors are in temporary files."""
+    settings, levels = references.settings, range(1, references.settings.depth + 1)
+    files = [TempFileArray(np.float32, references.resources.scratch) for _ in levels]
+    norms_by_level: list[list[Floats32]] = [[] for _ in levels]
+    for tree in _iterate_vectors(references.samples, levels, settings, previous):
+        for file, norms, vectors in zip(files, norms_by_level, tree, strict=True):
+            file.append(vectors.ravel())
+            norms.append(_compute_half_squared_norms(vectors))
     return [
-        _name_datasets(
-            offset + 1,
-            vectors=vector_files[offset],
-            half_squared_norms=np.concatenate(norms[offset]),
-            reference_indices=np.repeat(np.arange(len(references.samples)), row_counts[offset]),
-        )
-        for offset in range(depth)
+        _make_centroids(file.map_into_memory().reshape(-1, settings.dimensions), norms)
+        for file, norms in zip(files, norms_by_level, strict=True)
     ]
-
-
-class CentroidMethod(Method):
-    """A method whose `fit` returns, among its arrays, `collect_level_arrays` for its tree levels.
-
-    Those arrays are not stored with the model: `load` takes them from the files of `signatures`.
-    """
-
-    def write(self, references: References, directory: Path, previous: PreviousBuild | None) -> ModelArrays:
-        arrays, levels = (
-            self.refit(references, previous),
-            self.get_tree_levels(references.settings, [Options()]),
-        )
-        shared_names = {name.format(level) for level in levels for name in _DATASETS.values()}
-        own_arrays = {name: array for name, array in arrays.items() if name not in shared_names}
-        write_model_file(directory, self.name, own_arrays, self.compresses_model)
-        return own_arrays
-
-    def load(self, build: Build, grid: Sequence[Options]) -> Model:
-        model = super().load(build, grid)
-        arrays = dict(model.arrays)
-        for level in self.get_tree_levels(model.settings, grid):
-            if "signatures" in build.catalog.methods:
-                arrays |= build.load_arrays(get_centroid_file_stem(level))
-            else:
-                arrays |= collect_level_arrays([], level, model.settings)
-        return replace(model, arrays=arrays)

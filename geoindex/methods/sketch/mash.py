@@ -7,17 +7,12 @@ import numpy as np
 
 from geoindex.encode.sample import MAX_HASH, Sketch
 from geoindex.encode.tables import EncodedTable
-from geoindex.methods.interface import Arrays
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
 from geoindex.runtime.arrays import Floats, Hashes, Ints, Ints32
 from geoindex.runtime.disk_arrays import make_readonly_view
 from geoindex.runtime.jit import inlined, kernel
 from geoindex.runtime.threads import map_ordered
-
-_DATASETS = {"hashes": "{}_hashes", "starts": "{}_starts", "ends": "{}_ends", "max_hashes": "{}_thresholds"}
-"""The stored name of each field of `PackedSketches`, to be formatted with a prefix."""
-REFERENCE_PREFIX = "reference"
 
 
 def make_flat_sketch(hashes: Hashes, max_hash: int) -> Sketch:
@@ -55,16 +50,9 @@ class PackedSketches(NamedTuple):
         sizes = np.minimum(self.ends - self.starts, size)
         ends = np.cumsum(sizes)
         hashes = self.hashes[np.repeat(self.starts - (ends - sizes), sizes) + np.arange(sizes.sum())]
-        max_hashes, is_cut = self.max_hashes.copy(), sizes < self.ends - self.starts
-        max_hashes[is_cut] = hashes[ends[is_cut] - 1]
+        max_hashes, is_truncated = self.max_hashes.copy(), sizes < self.ends - self.starts
+        max_hashes[is_truncated] = hashes[ends[is_truncated] - 1]
         return PackedSketches(*map(make_readonly_view, (hashes, ends - sizes, ends, max_hashes)))
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays, prefix: str) -> PackedSketches:
-        return cls(**{field: arrays[name.format(prefix)] for field, name in _DATASETS.items()})
-
-    def to_arrays(self, prefix: str) -> Arrays:
-        return {name.format(prefix): getattr(self, field) for field, name in _DATASETS.items()}
 
     def get_sketch(self, index: int) -> Sketch:
         return make_flat_sketch(
@@ -128,13 +116,14 @@ def read_sketch_prefix(references: References, index: int, size: int) -> Sketch:
 
 
 def pack_sketches(
-    references: References, size: int, previous: PreviousBuild | None = None, stem: str = ""
+    references: References,
+    size: int,
+    previous: PreviousBuild | None = None,
+    old_sketches: PackedSketches | None = None,
 ) -> PackedSketches:
-    """Return the `size` smallest hashes of each reference, from the file `stem` of `previous` if there."""
+    """Return the `size` smallest hashes of each reference, reusing the `old_sketches` of `previous`."""
     if isinstance(references.samples, EncodedTable):
         return PackedSketches.from_table(references.samples).truncate(size)
-    old_arrays = previous and previous.read_arrays(stem)
-    old_sketches = PackedSketches.from_arrays(old_arrays, REFERENCE_PREFIX) if old_arrays else None
 
     def get_prefix(index: int) -> Sketch:
         if previous and old_sketches and previous.old_indices[index] >= 0:

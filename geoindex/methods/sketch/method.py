@@ -1,26 +1,18 @@
 """The Mash variant of Kawulok et al.: the label whose pooled sketch is nearest."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from geoindex.encode.counting import count_in_place
-from geoindex.encode.sample import MAX_HASH, Sketch
+from geoindex.encode.sample import MAX_HASH, Encoded, Sketch
 from geoindex.encode.tables import EncodedTable
-from geoindex.methods.interface import (
-    CatalogRows,
-    DowndatableMethod,
-    Model,
-    ModelArrays,
-    Query,
-)
+from geoindex.methods.interface import DowndatableMethod
 from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References
-from geoindex.methods.registry import Options
 from geoindex.methods.scores import Checks, Ranked, Scores
 from geoindex.methods.sketch.mash import (
-    REFERENCE_PREFIX,
     PackedSketches,
     compute_mash_similarity,
     estimate_jaccards,
@@ -28,20 +20,24 @@ from geoindex.methods.sketch.mash import (
     pack_sketches,
     read_sketch_prefix,
 )
-from geoindex.methods.sketch.pairs import compute_reference_pairs
+from geoindex.methods.sketch.options import SketchOptions
 from geoindex.runtime.arrays import Bools, Hashes, Ints
 
 REFERENCE_SKETCH_SIZE = 10_000
 """The number of hashes that a build keeps of each reference, to find a query's nearest references."""
-_LABEL_PREFIX = "label"
 
 
-@dataclass(frozen=True, kw_only=True)
-class _DowndatedModel(Model):
-    """`pooled_sketches` replace the stored ones of `changed_labels`."""
-
-    changed_labels: Ints
-    pooled_sketches: PackedSketches
+@dataclass(frozen=True)
+class SketchModel:
+    k: int
+    max_size: int
+    """The index's `--sketch-size`."""
+    label_sketches: PackedSketches
+    reference_sketches: PackedSketches
+    downdated_labels: Ints | None = None
+    """In an evaluation, the labels that have lost references."""
+    downdated_sketches: PackedSketches | None = None
+    """They replace the `label_sketches` of the `downdated_labels`."""
 
 
 def _merge_hashes(parts: Sequence[Hashes], max_hash: int, size: int) -> Sketch:
@@ -64,87 +60,82 @@ def pool_sketches(sketches: Iterable[Sketch], size: int) -> Sketch:
     return _merge_hashes(parts, max_hash, size)
 
 
-class Sketches(DowndatableMethod):
-    needs = frozenset({"sketch"})
-    compresses_model = True
+def _pool_labels(
+    references: References, previous: PreviousBuild | None, old_model: SketchModel | None
+) -> PackedSketches:
+    """A label that has only gained references since `previous` is pooled from its sketch in `old_model`."""
+    size, labels = references.settings.sketch_size, references.labels
+    if isinstance(references.samples, EncodedTable):
+        return PackedSketches.from_table(references.samples, labels).truncate(size)
+    old_pools: list[list[Sketch]] = [[] for _ in range(references.label_count)]
+    is_pooled = np.zeros(len(labels), bool)
+    if previous and old_model:
+        label_codes = previous.match_labels(labels)
+        is_pooled = previous.find_reused_references(label_codes)
+        for old_code in np.flatnonzero(label_codes >= 0).tolist():
+            old_pools[label_codes[old_code]].append(old_model.label_sketches.get_sketch(old_code))
 
-    def fit(self, references: References) -> ModelArrays:
-        return self.refit(references, None)
+    def iterate_members(label: int) -> Iterator[Sketch]:
+        yield from old_pools[label]
+        for index in np.flatnonzero((labels == label) & ~is_pooled).tolist():
+            yield read_sketch_prefix(references, index, size)
 
-    def refit(self, references: References, previous: PreviousBuild | None) -> ModelArrays:
-        """A label that has only gained references since `previous` is pooled from its previous sketch."""
-        size, labels = references.settings.sketch_size, references.labels
-        if isinstance(references.samples, EncodedTable):
-            return {
-                **PackedSketches.from_table(references.samples, labels)
-                .truncate(size)
-                .to_arrays(_LABEL_PREFIX),
-                **pack_sketches(references, REFERENCE_SKETCH_SIZE).to_arrays(REFERENCE_PREFIX),
-            }
-        old_pools: list[list[Sketch]] = [[] for _ in range(references.label_count)]
-        is_pooled = np.zeros(len(labels), bool)
-        if previous and (old_arrays := previous.read_arrays(self.name)):
-            label_codes = previous.match_labels(labels)
-            is_pooled = previous.find_reused_references(label_codes)
-            old_sketches = PackedSketches.from_arrays(old_arrays, _LABEL_PREFIX)
-            for old_code in np.flatnonzero(label_codes >= 0).tolist():
-                old_pools[label_codes[old_code]].append(old_sketches.get_sketch(old_code))
+    return PackedSketches.from_sketches(
+        pool_sketches(iterate_members(label), size) for label in range(references.label_count)
+    )
 
-        def iterate_members(label: int) -> Iterator[Sketch]:
-            yield from old_pools[label]
-            for index in np.flatnonzero((labels == label) & ~is_pooled).tolist():
-                yield read_sketch_prefix(references, index, size)
 
-        pools = (pool_sketches(iterate_members(label), size) for label in range(references.label_count))
-        own_sketches = pack_sketches(references, REFERENCE_SKETCH_SIZE, previous, self.name)
-        return {
-            **PackedSketches.from_sketches(pools).to_arrays(_LABEL_PREFIX),
-            **own_sketches.to_arrays(REFERENCE_PREFIX),
-        }
+def _score_sketch(model: SketchModel, sketch: Sketch, size: int) -> Scores:
+    label_jaccards = estimate_jaccards(sketch, model.label_sketches, size)
+    if model.downdated_sketches:
+        label_jaccards[model.downdated_labels] = estimate_jaccards(sketch, model.downdated_sketches, size)
+    reference_jaccards = estimate_jaccards(sketch, model.reference_sketches, min(size, REFERENCE_SKETCH_SIZE))
+    return Scores(
+        Ranked(compute_mash_similarity(label_jaccards, model.k)),
+        Ranked(compute_mash_similarity(reference_jaccards, model.k)),
+        Checks(matches_nothing=not label_jaccards.any()),
+        note=f"The index's sketches hold at most {model.max_size:,} hashes."
+        if size > model.max_size
+        else None,
+    )
 
-    def iterate_catalog_rows(
-        self, references: References, arrays: ModelArrays, previous: PreviousBuild | None
-    ) -> Iterator[CatalogRows]:
-        model = Model.from_fit(arrays, references.settings)
-        sketches = PackedSketches.from_arrays(model.arrays, REFERENCE_PREFIX)
-        yield from compute_reference_pairs(references, sketches, previous)
+
+class Sketches(DowndatableMethod[SketchModel, SketchOptions]):
+    name, model_class = "sketch", SketchModel
+
+    def fit(self, references: References, previous: PreviousBuild | None = None) -> SketchModel:
+        is_table = isinstance(references.samples, EncodedTable)
+        old_model = previous.read_model(self.name, SketchModel) if previous and not is_table else None
+        old_sketches = old_model.reference_sketches if old_model else None
+        return SketchModel(
+            references.settings.k,
+            references.settings.sketch_size,
+            _pool_labels(references, previous, old_model),
+            pack_sketches(references, REFERENCE_SKETCH_SIZE, previous, old_sketches),
+        )
 
     def downdate(
-        self, references: References, model: Model, holdout_mask: Bools, grid: Sequence[Options]
-    ) -> Model:
-        size = min(max(options.hashes for options in grid), references.settings.sketch_size)
-        own_sketches = PackedSketches.from_arrays(model.arrays, REFERENCE_PREFIX)
+        self, references: References, model: SketchModel, holdout_mask: Bools, grid: Sequence[SketchOptions]
+    ) -> SketchModel:
+        size = min(max(options.hashes for options in grid), model.max_size)
 
         def iterate_members(label: int) -> Iterator[Sketch]:
             for index in np.flatnonzero((references.labels == label) & ~holdout_mask).tolist():
                 if size <= REFERENCE_SKETCH_SIZE:
-                    yield own_sketches.get_sketch(index)
+                    yield model.reference_sketches.get_sketch(index)
                 else:
                     yield read_sketch_prefix(references, index, size)
 
-        changed_labels = np.unique(references.labels[holdout_mask])
-        pools = PackedSketches.from_sketches(
-            pool_sketches(iterate_members(label), size) for label in changed_labels
-        )
-        return _DowndatedModel(
-            model.arrays, model.settings, changed_labels=changed_labels, pooled_sketches=pools
-        )
+        labels = np.unique(references.labels[holdout_mask])
+        pools = PackedSketches.from_sketches(pool_sketches(iterate_members(label), size) for label in labels)
+        return replace(model, downdated_labels=labels, downdated_sketches=pools)
 
-    def score(self, model: Model, query: Query, grid: Sequence[Options]) -> list[Scores]:
-        sketch = query.sample.sketch
-        return [_score_sketch(model, sketch, options.hashes) for options in grid]
-
-
-def _score_sketch(model: Model, sketch: Sketch, size: int) -> Scores:
-    k, max_size = model.settings.k, model.settings.sketch_size
-    label_jaccards = estimate_jaccards(sketch, PackedSketches.from_arrays(model.arrays, _LABEL_PREFIX), size)
-    if isinstance(model, _DowndatedModel):
-        label_jaccards[model.changed_labels] = estimate_jaccards(sketch, model.pooled_sketches, size)
-    own_sketches = PackedSketches.from_arrays(model.arrays, REFERENCE_PREFIX)
-    reference_jaccards = estimate_jaccards(sketch, own_sketches, min(size, REFERENCE_SKETCH_SIZE))
-    return Scores(
-        Ranked(compute_mash_similarity(label_jaccards, k)),
-        Ranked(compute_mash_similarity(reference_jaccards, k)),
-        Checks(matches_nothing=not label_jaccards.any()),
-        note=f"The index's sketches hold at most {max_size:,} hashes." if size > max_size else None,
-    )
+    def score_batch(
+        self,
+        model: SketchModel,
+        samples: Sequence[Encoded],
+        grid: Sequence[SketchOptions],
+        consumers: Sequence[None],
+    ) -> list[Sequence[Scores]]:
+        sketches = (sample.sketch for sample in samples)
+        return [[_score_sketch(model, sketch, options.hashes) for options in grid] for sketch in sketches]

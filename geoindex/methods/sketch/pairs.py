@@ -1,15 +1,13 @@
-"""The catalog tables `reference_pairs` and `duplicate_pairs`.
+"""The Jaccard indices of pairs of references, and the duplicates among them.
 
-The size of the first is quadratic only up to `MAX_COMPLETE_REFERENCES`.
+The number of pairs is quadratic only up to `MAX_COMPLETE_REFERENCES`.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from geoindex.encode.tables import EncodedTable, make_csr
-from geoindex.methods.previous_build import PreviousBuild
 from geoindex.methods.references import References, factorize
 from geoindex.methods.sketch.mash import PackedSketches, estimate_jaccards
 from geoindex.runtime.arrays import Bools, Floats32, Ints, Ints32
@@ -31,6 +29,14 @@ _MIN_DUPLICATE_KMERS, _MIN_DUPLICATE_FEATURES = 2_000, 10
 _MAX_DUPLICATE_DISTANCE = 0.005
 """The relative squared distance of the fourth roots of two samples' proportions."""
 _PROJECTION_SIZE = 32
+
+
+class ReferencePairs(NamedTuple):
+    """Arrays of shape (n_pairs,). `later` is the greater index, and `earlier` is -1 if one was removed."""
+
+    later: Ints32
+    earlier: Ints32
+    jaccards: Floats32
 
 
 def _find_likely_duplicates(sketches: PackedSketches) -> tuple[Ints, Ints]:
@@ -84,25 +90,18 @@ def _compute_table_jaccards(table: EncodedTable, later: Ints32, earlier: Ints32,
     return shared_counts / (sizes[later] + sizes[earlier] - shared_counts)
 
 
-def _read_previous_jaccards(previous: PreviousBuild | None, later: Ints32, earlier: Ints32) -> Floats32:
-    """Return the `previous` build's value for each pair, or NaN."""
+def _estimate_sketch_jaccards(
+    sketches: PackedSketches, later: Ints32, earlier: Ints32, old_pairs: ReferencePairs | None, threads: int
+) -> Floats32:
+    """Return the Jaccard index of each pair: that of `old_pairs`, or else an estimate from `sketches`."""
     jaccards = np.full(len(later), np.nan, np.float32)
-    if previous and len(later) and (table := previous.read_table("reference_pairs")):
-        first, second = previous.new_indices[table["one"]], previous.new_indices[table["other"]]
+    if old_pairs and len(later):
         keys = later.astype(np.int64) << 32 | earlier
         order = np.argsort(keys, kind="stable")
-        old_keys = np.maximum(first, second) << 32 | np.minimum(first, second)  # negative if one was removed
+        old_keys = old_pairs.later.astype(np.int64) << 32 | old_pairs.earlier
         rows = order[keys[order].searchsorted(old_keys).clip(max=len(keys) - 1)]
         is_match = keys[rows] == old_keys
-        jaccards[rows[is_match]] = table["jaccard"][is_match]
-    return jaccards
-
-
-def _estimate_sketch_jaccards(
-    sketches: PackedSketches, later: Ints32, earlier: Ints32, previous: PreviousBuild | None, threads: int
-) -> Floats32:
-    """Estimate the Jaccard index of each pair that the `previous` build does not have."""
-    jaccards = _read_previous_jaccards(previous, later, earlier)
+        jaccards[rows[is_match]] = old_pairs.jaccards[is_match]
     missing = np.flatnonzero(np.isnan(jaccards))
 
     def fill_rows(rows: Ints) -> None:
@@ -126,31 +125,31 @@ def _compare_proportions(table: EncodedTable, later: Ints32, earlier: Ints32) ->
     return np.asarray(distances) < _MAX_DUPLICATE_DISTANCE * _PROJECTION_SIZE
 
 
-def _find_duplicates(
-    references: References, sketches: PackedSketches, later: Ints32, earlier: Ints32
-) -> Bools:
-    """Return a mask of the duplicates among pairs that have nearly the same hashes."""
-    sizes, samples = sketches.ends - sketches.starts, references.samples
-    if isinstance(samples, EncodedTable):
-        return (sizes[later] >= _MIN_DUPLICATE_FEATURES) & _compare_proportions(samples, later, earlier)
-    is_complex = (sizes >= _MIN_DUPLICATE_KMERS) | (sketches.max_hashes < np.iinfo(np.uint64).max)
-    contents = factorize([sample.provenance.content_digest for sample in samples])
-    return is_complex[later] | (contents[later] == contents[earlier])
-
-
 def compute_reference_pairs(
-    references: References, sketches: PackedSketches, previous: PreviousBuild | None
-) -> list[tuple[str, dict[str, NDArray[Any]]]]:
-    """Return the name and the columns of each catalog table. `sketches` are those of `references`."""
+    references: References, sketches: PackedSketches, old_pairs: ReferencePairs | None
+) -> ReferencePairs:
+    """Compare the `sketches` of `references`, reusing the values of `old_pairs`."""
     later, earlier, block_size = _select_pairs(sketches)
     if isinstance(references.samples, EncodedTable):
         jaccards = _compute_table_jaccards(references.samples, later, earlier, block_size)
     else:
-        jaccards = _estimate_sketch_jaccards(sketches, later, earlier, previous, references.resources.threads)
-    rows = np.flatnonzero(jaccards >= _MIN_DUPLICATE_JACCARD)
-    rows = rows[_find_duplicates(references, sketches, later[rows], earlier[rows])]
-    pairs = {"one": later, "other": earlier, "jaccard": jaccards}
-    return [
-        ("reference_pairs", pairs),
-        ("duplicate_pairs", {name: column[rows] for name, column in pairs.items()}),
-    ]
+        jaccards = _estimate_sketch_jaccards(
+            sketches, later, earlier, old_pairs, references.resources.threads
+        )
+    return ReferencePairs(later, earlier, jaccards)
+
+
+def select_duplicate_pairs(
+    references: References, sketches: PackedSketches, pairs: ReferencePairs
+) -> ReferencePairs:
+    """Return the `pairs` that share nearly all their hashes, and have too many to share them by chance."""
+    rows = np.flatnonzero(pairs.jaccards >= _MIN_DUPLICATE_JACCARD)
+    later, earlier = pairs.later[rows], pairs.earlier[rows]
+    sizes, samples = sketches.ends - sketches.starts, references.samples
+    if isinstance(samples, EncodedTable):
+        mask = (sizes[later] >= _MIN_DUPLICATE_FEATURES) & _compare_proportions(samples, later, earlier)
+    else:
+        is_complex = (sizes >= _MIN_DUPLICATE_KMERS) | (sketches.max_hashes < np.iinfo(np.uint64).max)
+        contents = factorize([sample.provenance.content_digest for sample in samples])
+        mask = is_complex[later] | (contents[later] == contents[earlier])
+    return ReferencePairs(later[mask], earlier[mask], pairs.jaccards[rows[mask]])

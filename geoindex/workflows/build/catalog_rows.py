@@ -2,15 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
 from geoindex.encode.host import HostFilter
 from geoindex.encode.tables import EncodedTable
-from geoindex.methods.combined.method import CombinedModel
 from geoindex.methods.model_version import MODEL_VERSION
 from geoindex.methods.references import References
 from geoindex.methods.registry import Options
@@ -19,16 +16,18 @@ from geoindex.store.catalog import Catalog
 from geoindex.store.database import Connection, get_utc_now, insert_columns, insert_rows
 from geoindex.store.layout import FORMAT
 from geoindex.store.samples import IndexedSample
+from geoindex.workflows.build.fit import FittedModels
 from geoindex.workflows.encode import summarize_fragment_counts
 
 type Row = dict[str, Any]
 
 
-def _add_model_columns(rows: Sequence[Row], labels: Sequence[str], models: Mapping[str, Any]) -> None:
+def _add_model_columns(rows: Sequence[Row], labels: Sequence[str], models: FittedModels) -> None:
     """Add what the fits found of each reference to its row of `samples`."""
-    model: CombinedModel = models["combined"]
-    columns = {"related_group": model.groups.related, "library_group": model.groups.libraries}
-    columns |= {"in_kmer_tables": models["kmers"]["used"][:]} if "kmers" in models else {}
+    if not (model := models.combined):
+        return
+    columns: dict[str, Any] = {"related_group": model.groups.related, "library_group": model.groups.libraries}
+    columns |= {"in_kmer_tables": models.class_tables.used_mask} if models.class_tables else {}
     for column, values in columns.items():
         for row, value in zip(rows, values.tolist(), strict=True):
             row[column] = value
@@ -53,9 +52,9 @@ def make_sample_rows(
     catalog: Catalog,
     stored: Sequence[IndexedSample],
     filters: Sequence[HostFilter],
-    models: Mapping[str, Any],
+    models: FittedModels,
 ) -> list[Row]:
-    """`stored` has the file of each entry, and `models` the fitted arrays by method."""
+    """`stored` has the file of each entry."""
     format_lanes = cache(partial(json.dumps, default=str))  # the samples of a table share theirs
     rows = [
         {
@@ -76,15 +75,14 @@ def make_sample_rows(
         }
         for position, (entry, file) in enumerate(zip(catalog.entries, stored, strict=True))
     ]
-    if models:
-        _add_model_columns(rows[: len(catalog.references)], catalog.labels, models)
+    _add_model_columns(rows[: len(catalog.references)], catalog.labels, models)
     return rows
 
 
 def make_build_row(
     build_id: str,
     catalog: Catalog,
-    models: Mapping[str, Any],
+    models: FittedModels,
     protocol_notes: Sequence[str],
     protocol_warnings: Sequence[str],
 ) -> Row:
@@ -96,14 +94,14 @@ def make_build_row(
         "encoder_version": catalog.encoder_version,
         "model_version": MODEL_VERSION,
         "kind": catalog.kind,
-        "methods": list(models),
+        "methods": models.methods,
         "settings": json.dumps(catalog.settings.to_stored()),
         "label_column": catalog.label_column,
         "group_by": catalog.group_by,
         "anonymous_group_by": catalog.anonymous_group_by,
         "hierarchy": catalog.hierarchy,
-        "kmer_threshold": int(np.asarray(models["kmers"]["threshold"])) if "kmers" in models else None,
-        "calibrated": models["combined"].calibrator is not None if models else None,
+        "kmer_threshold": models.class_tables.max_hash if models.class_tables else None,
+        "calibrated": models.combined.calibrator is not None if models.combined else None,
         "protocol_notes": protocol_notes,
         "protocol_warnings": protocol_warnings,
     }

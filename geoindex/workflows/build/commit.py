@@ -1,11 +1,10 @@
 """Writing the models and the catalog of a set of stored samples, and making them the current build."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
@@ -38,7 +37,7 @@ from geoindex.store.layout import (
 from geoindex.store.locks import acquire_lock
 from geoindex.store.samples import IndexedSample, StoredSample, write_table
 from geoindex.workflows.build import catalog_rows
-from geoindex.workflows.build.fit import fit_methods
+from geoindex.workflows.build.fit import FittedModels, fit_methods
 from geoindex.workflows.references import make_references
 
 _MIN_DATABASE_MEMORY = 256 << 20
@@ -64,9 +63,9 @@ def make_manifest(directory: Path) -> BuildManifest:
     return BuildManifest(directory.name, checksums, model_files, MODEL_VERSION)
 
 
-def _describe_protocols(catalog: Catalog, models: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+def _describe_protocols(catalog: Catalog, models: FittedModels) -> tuple[list[str], list[str]]:
     """Return notes on the protocols and batches that the fit allows for, and warnings about the others."""
-    if not (model := models.get("combined")):
+    if not (model := models.combined):
         return [], []
     names = [sample.name for sample in catalog.references]
     notes, warnings = describe_harmonization(model.harmonization, catalog.labels, names)
