@@ -5,6 +5,7 @@ import pandas
 import pytest
 
 from geoindex import make_sheet
+from geoindex.cli.main import run
 from geoindex.errors import GeoindexError, GeoindexWarning
 from geoindex.samples.sheets import read_sheet
 
@@ -143,6 +144,19 @@ def test_draft_omits_samples_that_cannot_be_references(tmp_path, write_files, ce
         sheet = make_sheet(tmp_path / "t.tsv", metadata=tmp_path / "m.tsv", label_column="Env")
     samples = read_sheet(sheet, labelled=True)
     assert [(sample.name, sample.control) for sample in samples] == [("1", False), ("3", True)]
+
+
+def test_samples_in_and_id_column_flags_reach_the_sheet(tmp_path, write_files, capsys):
+    write_files({"t.tsv": "|1|2\n1|5|6\n2|7|8", "m.tsv": "well|tube|city\n1|2|Oslo\n2|1|Lima"})
+    arguments = ["make-sheet", str(tmp_path / "t.tsv"), "--metadata", str(tmp_path / "m.tsv")]
+    assert run(arguments) == 1
+    assert "--samples-in" in capsys.readouterr().err
+    assert run([*arguments, "--samples-in", "rows", "--id-column", "tube"]) == 0
+    rows = csv.DictReader(capsys.readouterr().out.splitlines(), delimiter="\t")
+    assert [(row["sample"], row["label"], row["samples_in"]) for row in rows] == [
+        ("1", "Lima", "rows"),
+        ("2", "Oslo", "rows"),
+    ]
 
 
 def test_unassigned_and_phix_reads_are_not_samples(tmp_path, write_files):

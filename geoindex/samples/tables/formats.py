@@ -300,13 +300,13 @@ def _check_header(path: Path, layout: TextLayout) -> None:
     """Raise if the header is a row of data, as in the per-read output of Kraken, DIAMOND and BLAST."""
     names = [layout.header[index] for index in layout.value_columns]
     other_names = [layout.header[layout.name_columns[0]], *layout.text_columns]
-    if not all(is_number(name) or name == "-" for name in names) or any(
-        name and is_name_header(name) for name in other_names
-    ):
+    if any(name and is_name_header(name) for name in other_names):
         return
     has_measurements = any(name == "0" or re.search(r"\de|\.0$|\.\d{3}", name) for name in names)
-    is_data = layout.text_columns or has_measurements or len(set(names)) < len(names)
-    if (is_data and other_names[0]) or layout.name_columns[0] > 0:
+    is_data = all(is_number(name) or name == "-" for name in names) and (
+        layout.text_columns or has_measurements or len(set(names)) < len(names) or layout.name_columns[0] > 0
+    )
+    if (is_data and other_names[0]) or re.fullmatch(r"0\.\d+", other_names[0]):
         raise GeoindexError(
             f"{path} is not an abundance table: line {layout.first_data_line} holds data, where a header of "
             f"sample or feature names is expected ({format_truncated_list(list(layout.header))[:200]})."

@@ -118,7 +118,8 @@ class MatrixParser:
             name = ";".join(normalize_name(cells[index]) for index in layout.name_columns)
             if layout.text_columns and is_placeholder_name(name):
                 pairs = zip(layout.header, split_line(line, delimiter), strict=False)
-                name += f" ({';'.join(normalize_name(cell) for key, cell in pairs if key in layout.text_columns)})"
+                annotations = (normalize_name(cell) for key, cell in pairs if key in layout.text_columns)
+                name += f" ({';'.join(annotations)})"
             self._row_names.append(name)
             self._line_numbers.append(number)
             yield text
