@@ -1,58 +1,48 @@
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from simulate import write_sheet
 
-from geoindex import GeoindexError, Index, Options, Resources
-from geoindex.methods.interface import Method
+from geoindex import GeoindexError, Index, Resources
+from geoindex.methods import serialization
+from geoindex.methods.combined.method import Combined
 from geoindex.methods.kmers.method import Kmers
-from geoindex.methods.registry import get_method
-from geoindex.store.build import Build
-from geoindex.store.layout import IndexDirectory
-from geoindex.workflows.holdout import score_folds
-from geoindex.workflows.references import load_references
-
-MEMORY_BUDGET = 400 << 20
+from geoindex.methods.registry import METHODS
+from geoindex.methods.serialization import deserialize_model
+from geoindex.settings import GIB
 
 
-def open_build(path):
-    return Build(layout := IndexDirectory(path), layout.read_manifest())
+@pytest.mark.parametrize(("method_class", "step"), [(Combined, "fit"), (Kmers, "downdate")])
+def test_concurrent_folds_stay_within_the_memory_budget(small_dataset, monkeypatch, method_class, step):
+    index = small_dataset.build_index("index", small_dataset.rows, resources=Resources(4, 2 * GIB))
+    run_step, active_budgets, totals = getattr(method_class, step), [], []
 
-
-class RefittedSketches(Method):
-    """`sketch` without its downdate."""
-
-    needs = frozenset({"sketch"})
-
-    def fit(self, references):
-        return get_method("sketch").fit(references)
-
-    def score(self, model, query, grid):
-        return get_method("sketch").score(model, query, grid)
-
-
-@pytest.mark.parametrize(
-    ("method", "name", "step"), [(RefittedSketches(), "sketch", "fit"), (Kmers(), "kmers", "downdate")]
-)
-def test_concurrent_folds_stay_within_the_memory_budget(dataset, monkeypatch, method, name, step):
-    build, grid = open_build(dataset.index), [Options()]
-    references = replace(load_references(build, Resources()), resources=Resources(4, MEMORY_BUDGET))
-    run_step, active_budgets, totals = getattr(method, step), [], []
-
-    def record_budget(references, *arguments):
+    def record_budget(method, references, *arguments):
         active_budgets.append(references.resources.memory_budget)
         time.sleep(0.05)  # so that concurrent folds overlap
         totals.append(sum(active_budgets))
         active_budgets.pop()
-        return run_step(references, *arguments)
+        return run_step(method, references, *arguments)
 
-    monkeypatch.setattr(method, step, record_budget)
-    folds = np.arange(6).reshape(6, 1)[::-1]
-    results = score_folds(build, method, references, get_method(name).load(build, grid), folds, grid)
-    assert [index for index, _ in results] == [5, 4, 3, 2, 1, 0]
-    assert 0 < max(totals) <= MEMORY_BUDGET
+    monkeypatch.setattr(method_class, step, record_budget)
+    predictions = index.evaluate(method_class.name, folds=3).predictions
+    folds = [row["fold"] for row in predictions if row["known"]]
+    assert (len(folds), folds) == (9, sorted(folds))
+    assert 0 < max(totals) <= 2 * GIB
+
+
+def test_each_model_file_is_deserialized_once_for_each_build(small_dataset, monkeypatch):
+    index, classes = small_dataset.build_index("index", small_dataset.rows), []
+
+    def record_class(cls, arrays):
+        classes.append(cls.__name__)
+        return deserialize_model(cls, arrays)
+
+    monkeypatch.setattr(serialization, "deserialize_model", record_class)
+    for method in METHODS * 2:
+        index.query(small_dataset.swab, method=method)
+    assert sorted(classes) == ["Centroids", "CombinedModel", "KmerModel", "SignatureModel", "SketchModel"]
 
 
 def test_table_index_holds_no_method_that_needs_reads(tmp_path):
@@ -64,7 +54,7 @@ def test_table_index_holds_no_method_that_needs_reads(tmp_path):
     rows = [{"sample": name, "label": f"L{i % 2}", "reads1": table} for i, name in enumerate(names)]
     sheet = write_sheet(tmp_path / "sheet.tsv", rows)
     index = Index.build(tmp_path / "index", sheet)
-    assert {path.stem for path in index.path.glob("builds/*/*.h5")} == {"combined", "sketch"}
+    assert {path.stem for path in index.path.glob("builds/*/*.h5")} == {"combined", "sketch", "table"}
     assert index.sql("SELECT count(*) AS n FROM reference_pairs") == [{"n": 15}]
     for method in ("signatures", "kmers"):
         with pytest.raises(GeoindexError, match=f"The {method} method needs reads"):
