@@ -1,21 +1,27 @@
 import csv
 import shutil
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
 import pytest
+from index_helpers import SETTINGS
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 from simulate import Survey, write_sheet
 from sklearn import metrics
 
-from geoindex import GeoindexError, Index, Options, Settings
+from geoindex import GeoindexError, Index, Options
 from geoindex.evaluation.clustering import compute_silhouette
-from geoindex.evaluation.folds import join_groups, make_label_folds, make_stratified_folds
+from geoindex.evaluation.folds import make_label_folds, make_stratified_folds
 from geoindex.evaluation.metrics import compute_metrics
-from geoindex.evaluation.predictions import compute_great_circle_km
+from geoindex.methods.combined.location import compute_distances_km
+from geoindex.methods.references import join_groups
 from geoindex.methods.registry import METHODS
 from geoindex.methods.sketch.mash import compute_mash_similarity
+
+SKETCH_SETTINGS = replace(SETTINGS, signature_reads=50, depth=1)
+"""For tests that use neither the trees nor the class tables."""
 
 
 def evaluate_rows(rows, unknown_prior=None):
@@ -87,7 +93,7 @@ def test_metrics_agree_with_sklearn_and_scipy():
     )
     radians = np.radians([(38.72, -9.14), (-23.55, -46.63)])
     kilometres = metrics.pairwise.haversine_distances(radians)[0, 1] * 6371.0088
-    assert compute_great_circle_km((38.72, -9.14), (-23.55, -46.63)) == pytest.approx(kilometres)
+    assert compute_distances_km(*np.degrees(radians)) == pytest.approx(kilometres)
 
 
 def test_folds_are_stratified_and_keep_groups_whole():
@@ -101,12 +107,15 @@ def test_folds_are_stratified_and_keep_groups_whole():
 
 @pytest.mark.parametrize(
     "settings",
-    [Settings(min_count=2), Settings(exact_kmers=True, min_count_per="class", sketch_size=20_000)],
+    [
+        replace(SETTINGS, min_count=2),
+        replace(SETTINGS, min_count=2, exact_kmers=True, min_count_per="class", sketch_size=20_000),
+    ],
     ids=["sampled", "exact"],
 )
 @pytest.mark.parametrize("folds", [None, 2])
-def test_holding_out_equals_building_without(dataset, tmp_path, settings, folds):
-    rows = [*dataset.rows[:3], *dataset.rows[6:9], dataset.rows[12]]
+def test_holding_out_equals_building_without(small_dataset, tmp_path, settings, folds):
+    rows = [*small_dataset.rows[:5], *small_dataset.rows[6:8]]  # labels of 3, 3 and 1 references
     index = Index.build(tmp_path / "all", write_sheet(tmp_path / "all.tsv", rows), settings=settings)
     options = Options(exact_search=True, hashes=15_000 if settings.exact_kmers else 500)
     evaluation = index.evaluate(METHODS, options=options, folds=folds or len(rows))
@@ -131,11 +140,11 @@ def test_holding_out_equals_building_without(dataset, tmp_path, settings, folds)
 
 
 def test_shuffled_labels_give_chance_accuracy_and_few_calls(tmp_path):
-    rows = Survey(tmp_path).write_references(per_city=12, pairs=300)
+    rows = Survey(tmp_path, species=20, genome_length=1000).write_references(per_city=12, pairs=100)
     shuffled = np.random.default_rng(0).permutation([row["label"] for row in rows])
     rows = [{**row, "label": label} for row, label in zip(rows, shuffled, strict=True)]
     index = Index.build(
-        tmp_path / "index", write_sheet(tmp_path / "sheet.tsv", rows), settings=Settings(min_count=2)
+        tmp_path / "index", write_sheet(tmp_path / "sheet.tsv", rows), settings=replace(SETTINGS, min_count=2)
     )
     summary = index.evaluate(METHODS, folds=4).summary
     assert max(row["accuracy"] for row in summary) < 0.42
@@ -172,7 +181,7 @@ def test_unknown_flag_hides_each_label_with_every_method(index):
 
 def test_labels_that_cannot_be_tested_are_explained(dataset, tmp_path):
     rows = [{**row, "site": "one" if row["label"] == "Lisbon" else ""} for row in dataset.rows[3:13]]
-    index = Index.build(tmp_path / "index", write_sheet(tmp_path / "sheet.tsv", rows))
+    index = Index.build(tmp_path / "index", write_sheet(tmp_path / "sheet.tsv", rows), settings=SETTINGS)
     for row in index.evaluate(METHODS, group_by="Site", folds=10).summary:
         assert row["protocol"] == "leave-one-group-out"
         assert row["correct"] <= 6 < row["samples"] == 10
@@ -191,12 +200,12 @@ def test_labels_that_cannot_be_tested_are_explained(dataset, tmp_path):
 def test_only_kmers_reads_the_files_again_and_notices_a_change(tmp_path):
     survey = Survey(tmp_path)
     rows = survey.write_references(per_city=1, pairs=100)
-    index = Index.build(tmp_path / "index", write_sheet(tmp_path / "sheet.tsv", rows))
+    index = Index.build(tmp_path / "index", write_sheet(tmp_path / "sheet.tsv", rows), settings=SETTINGS)
     survey.write_sample(rows[0]["sample"], "Oslo", 100)
     with pytest.raises(GeoindexError, match=r"ref0-0 again, but they have changed"):
         index.evaluate("kmers")
     shutil.rmtree(tmp_path / "reads")
-    with pytest.raises(GeoindexError, match="is gone"):
+    with pytest.raises(GeoindexError, match="does not exist"):
         index.evaluate("kmers")
     assert [row["samples"] for row in index.evaluate(METHODS[:3]).summary] == [4, 4, 4]
 
@@ -206,14 +215,15 @@ def test_replicates_are_held_out_together_by_default(dataset, tmp_path):
     for row in dataset.rows[::6]:
         copies = {mate: shutil.copy(row[mate], tmp_path) for mate in ("reads1", "reads2")}
         rows.append(row | copies | {"sample": f"{row['sample']}-again"})
-    evaluation = Index.build(tmp_path / "index", rows).evaluate("sketch")
+    evaluation = Index.build(tmp_path / "index", rows, settings=SKETCH_SETTINGS).evaluate("sketch")
     folds = {row["sample"]: row["fold"] for row in evaluation.predictions}
     assert all(fold == folds[name.removesuffix("-again")] for name, fold in folds.items())
     assert len(set(folds.values())) == 12
 
 
+@pytest.mark.filterwarnings("ignore::geoindex.GeoindexWarning")
 def test_each_mouse_is_held_out_whole(data, tmp_path):
-    index = Index.build(tmp_path / "index", data / "real/mouse_cages/samples.tsv")
+    index = Index.build(tmp_path / "index", data / "real/mouse_cages/samples.tsv", settings=SKETCH_SETTINGS)
     index.evaluate("sketch", group_by="mouse_id")
     pairs = index.sql(
         "SELECT DISTINCT fold, metadata.mouse_id AS mouse FROM scored JOIN samples USING (sample)"
@@ -241,7 +251,7 @@ def test_signature_similarity_is_the_mean_cosine_with_the_nearest_centroid(index
 
 
 def test_countries_are_recovered_as_well_as_by_average_linkage_on_mash(data, cli, tmp_path):
-    index = Index.build(tmp_path / "index", data / "real/global_gut/samples.tsv")
+    index = Index.build(tmp_path / "index", data / "real/global_gut/samples.tsv", settings=SKETCH_SETTINGS)
     header, *rows = csv.reader(cli("compare", index.path, "--format", "tsv").out.splitlines(), delimiter="\t")
     assert header[4:] == [row[0] for row in rows]
     labels, groups = [row[1] for row in rows], [row[2] for row in rows]

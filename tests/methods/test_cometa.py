@@ -3,7 +3,6 @@ from collections import Counter
 import numpy as np
 import pytest
 from reference_implementations import generate_dna, list_kmers, reverse_complement, write_fasta
-from simulate import write_sheet
 from sourmash.minhash import hash_murmur
 
 from geoindex import GeoindexWarning, Index, Options, Settings
@@ -20,9 +19,7 @@ def build_index(directory, samples, **settings):
         }
         for sample_index, (label, reads) in enumerate(samples)
     ]
-    return Index.build(
-        directory / "index", write_sheet(directory / "sheet.tsv", rows), settings=Settings(**settings)
-    )
+    return Index.build(directory / "index", rows, settings=Settings(signature_k=3, depth=1, **settings))
 
 
 def query_scores(index, path, **options):
@@ -30,11 +27,7 @@ def query_scores(index, path, **options):
     return {entry.label: entry.score for entry in answer.ranking}
 
 
-@pytest.mark.parametrize(
-    ("kind", "expected"),
-    [("simple", (2, 1, 1)), ("fractional", (4 / 3, 1 / 3, 1 / 3)), ("weighted", (1.39, 0.39, 0.22))],
-)
-def test_scores_match_the_worked_example_of_kawulok(tmp_path, kind, expected):
+def test_scores_match_the_worked_example_of_kawulok(tmp_path):
     rng = np.random.default_rng(0)
     one, two, three = (generate_dna(rng, 100) for _ in range(3))
     reads_by_label = {
@@ -45,11 +38,12 @@ def test_scores_match_the_worked_example_of_kawulok(tmp_path, kind, expected):
     }
     reads_by_label |= {"D5": [three[:49]], "D6": [three[50:]]}
     index = build_index(tmp_path, reads_by_label.items(), exact_kmers=True, min_count=1)
-    actual = query_scores(
-        index, write_fasta(tmp_path / "query.fa", [one, two, three]), max_labels=3, sum=kind
-    )
-    points = {"D1": 0, "D4": 0, "D5": 0, **dict(zip(("D2", "D3", "D6"), expected, strict=True))}
-    assert {label: 3 * score for label, score in actual.items()} == pytest.approx(points, abs=0.005)
+    path = write_fasta(tmp_path / "query.fa", [one, two, three])
+    points_by_sum = {"simple": (2, 1, 1), "fractional": (4 / 3, 1 / 3, 1 / 3), "weighted": (1.39, 0.39, 0.22)}
+    for kind, points in points_by_sum.items():
+        scores = query_scores(index, path, max_labels=3, sum=kind)
+        expected = {"D1": 0, "D4": 0, "D5": 0, **dict(zip(("D2", "D3", "D6"), points, strict=True))}
+        assert {label: 3 * score for label, score in scores.items()} == pytest.approx(expected, abs=0.005)
 
 
 def compute_reference_tables(samples, k, min_count, per):

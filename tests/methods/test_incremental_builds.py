@@ -27,7 +27,9 @@ def write_samples(directory, count, seed=0):
 
 
 def build_index(path, rows, **settings):
-    return Index.build(path, write_sheet(path.with_suffix(".tsv"), rows), settings=Settings(**settings))
+    return Index.build(
+        path, write_sheet(path.with_suffix(".tsv"), rows), settings=Settings(signature_k=3, **settings)
+    )
 
 
 def add_samples(index, rows):
