@@ -159,7 +159,7 @@ def _find_metadata(
         mask = features.find_named_metadata(names, metadata_keys, is_column=True)
         # Metadata columns are adjacent, so the few beyond a recognised one are metadata too.
         indices, margin = np.flatnonzero(mask), min(_MAX_UNNAMED_METADATA, len(names) // 10)
-        start = indices[indices <= margin].max(initial=0)
+        start = int(indices[indices <= margin].max(initial=0))
         end = indices[indices >= len(names) - 1 - margin].min(initial=len(names))
         outer_columns = [*table.detached_columns, *range(start), *range(end, len(names))]
         mask[[index for index in outer_columns if not is_feature_name(names[index])]] = True
