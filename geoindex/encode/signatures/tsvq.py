@@ -192,14 +192,9 @@ def _compute_inertias(sums: Floats, sizes: Ints) -> Floats:
 
 
 def _explains_variance(sums: Floats, sizes: Ints, min_fraction: float) -> bool:
-    """Return True if clusters are tight, as those of amplicons are. Only then do local optima differ much.
-
-    Variances are per degree of freedom, since any split of a few rows lowers their inertia by much.
-    """
-    row_count = int(sizes.sum())
+    """Return True if clusters are tight, as those of amplicons are. Only then do local optima differ much."""
     total_inertia = _compute_inertias(sums.sum(axis=0, keepdims=True), sizes.sum(keepdims=True))[0]
-    within_variance = _compute_inertias(sums, sizes).sum() / (row_count - len(sizes))
-    return within_variance <= (1 - min_fraction) * total_inertia / (row_count - 1)
+    return _compute_inertias(sums, sizes).sum() <= (1 - min_fraction) * total_inertia
 
 
 def _train_clusters(
