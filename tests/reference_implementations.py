@@ -2,6 +2,7 @@
 
 import gzip
 from collections import Counter
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -29,11 +30,14 @@ def list_kmers(sequence, k):
     return [(position, canonicalize(kmer)) for position, kmer in windows if "N" not in kmer]
 
 
+@cache
+def list_canonical_kmers(k):
+    return sorted({canonicalize("".join(bases)) for bases in product("ACGT", repeat=k)})
+
+
 def count_canonical_kmers(sequence, k):
     counts = Counter(kmer for _, kmer in list_kmers(sequence, k))
-    return [
-        counts[kmer] for kmer in sorted({canonicalize("".join(bases)) for bases in product("ACGT", repeat=k)})
-    ]
+    return [counts[kmer] for kmer in list_canonical_kmers(k)]
 
 
 def decode_bases(bases):
@@ -44,6 +48,7 @@ def generate_dna(rng, length):
     return decode_bases(rng.integers(4, size=length))
 
 
+@cache
 def read_genome_codes(*paths):
     """Return the A, C, G and T of gzipped FASTA files, as the numbers 0 to 3."""
     lines = (line for path in paths for line in gzip.decompress(path.read_bytes()).splitlines())

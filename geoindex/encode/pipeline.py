@@ -11,7 +11,7 @@ from geoindex.encode.signatures.tsvq import grow_tree
 from geoindex.encode.sketching import ExactCounter, Sketcher
 from geoindex.samples.sample import Sample
 
-ENCODER_VERSION = 1
+ENCODER_VERSION = 2
 """Increment it when the same reads and settings would give a different sketch or signature counts."""
 
 

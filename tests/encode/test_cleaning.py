@@ -47,9 +47,10 @@ PHIX = "".join(GENOME_PATH.read_text().splitlines()[1:])
 
 
 def add_substitutions(sequence, rate, rng):
-    return "".join(
-        rng.choice(list("ACGT".replace(base, ""))) if rng.random() < rate else base for base in sequence
-    )
+    bases = list(sequence)
+    for position in np.flatnonzero(rng.random(len(bases)) < rate):
+        bases[position] = "ACGT".replace(bases[position], "")[rng.integers(3)]
+    return "".join(bases)
 
 
 def add_errors(sequence, rate, rng):

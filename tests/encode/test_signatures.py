@@ -21,7 +21,9 @@ def test_signatures_equal_reference_counts_on_either_strand(tmp_path, reads, k):
     reads = [read + "ACGTTGCA" for read in reads]
     expected = sorted(count_canonical_kmers(read, k) for read in reads)
     for strand in (reads, map(reverse_complement, reads)):
-        sample = encode_files(write_fasta(tmp_path / "reads.fa", strand), k=7, signature_k=k, no_clean=True)
+        sample = encode_files(
+            write_fasta(tmp_path / "reads.fa", strand), k=7, signature_k=k, no_clean=True, depth=1
+        )
         assert sorted(sample.signature_counts.tolist()) == expected
 
 
