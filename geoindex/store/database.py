@@ -1,10 +1,14 @@
 """Opening, writing and reading DuckDB databases."""
 
 import json
+import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from io import FileIO, IOBase, RawIOBase
 from pathlib import Path
-from typing import Any, BinaryIO
+from threading import get_ident
+from typing import Any
 
 import duckdb
 
@@ -16,7 +20,7 @@ from geoindex.store.locks import supports_posix_locks
 Connection = duckdb.DuckDBPyConnection
 type Tables = Mapping[str, Sequence[Mapping[str, Any]]]
 
-_UNLOCKED_PROTOCOL = "geoindex-unlocked"
+UNLOCKED_PROTOCOL = "geoindex-unlocked"
 
 
 def get_utc_now() -> datetime:
@@ -41,24 +45,64 @@ def check_database_path(path: Path) -> None:
         raise GeoindexError(f"DuckDB cannot use {path}: the path has a question mark, or is not UTF-8.")
 
 
+class _SharedFile(RawIOBase):
+    """A file with a position for each thread, since DuckDB's threads seek and read on the same object."""
+
+    def __init__(self, file: FileIO) -> None:
+        self._file = file
+        # threading.local would not last: a thread that Python did not start has a new state at each call.
+        self._positions: defaultdict[int, int] = defaultdict(int)
+
+    def tell(self) -> int:
+        return self._positions[get_ident()]
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._positions[get_ident()] = (
+            offset + (0, self.tell(), os.fstat(self._file.fileno()).st_size)[whence]
+        )
+        return self.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        size = os.preadv(self._file.fileno(), [buffer], self.tell())
+        self._positions[get_ident()] += size
+        return size
+
+    def write(self, data: Any) -> int:
+        remaining = memoryview(data)
+        while remaining:
+            size = os.pwrite(self._file.fileno(), remaining, self.tell())
+            self._positions[get_ident()] += size
+            remaining = remaining[size:]
+        return len(data)
+
+    def flush(self) -> None:
+        if self._file.writable():
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+
+
 def _register_unlocked_file_system(connection: Connection) -> None:
     from fsspec.implementations.local import LocalFileSystem
 
     class UnlockedFileSystem(LocalFileSystem):
-        protocol = _UNLOCKED_PROTOCOL
+        protocol = UNLOCKED_PROTOCOL
 
         @classmethod
         def _strip_protocol(cls, path: str) -> str:
-            return path.removeprefix(f"{_UNLOCKED_PROTOCOL}://")
+            return path.removeprefix(f"{UNLOCKED_PROTOCOL}://")
 
-        def _open(self, path: str, mode: str = "rb", **options: Any) -> BinaryIO:
-            """DuckDB asks for "wb" to append to its log, so no mode truncates."""
+        def _open(self, path: str, mode: str = "rb", **options: Any) -> IOBase:
             if mode == "rb":
-                return Path(path).open("rb", buffering=0)
-            Path(path).touch()
-            return Path(path).open("r+b" if "+" in mode else "ab")
+                return _SharedFile(FileIO(path))
+            if "+" in mode:
+                Path(path).touch()
+                return _SharedFile(FileIO(path, "r+"))
+            return Path(path).open("ab")  # DuckDB asks for "wb" to append to its log
 
-    if not connection.filesystem_is_registered(_UNLOCKED_PROTOCOL):
+    if not connection.filesystem_is_registered(UNLOCKED_PROTOCOL):
         connection.register_filesystem(UnlockedFileSystem())
 
 
@@ -78,7 +122,7 @@ def attach_database(connection: Connection, path: Path, name: str, writable: boo
         if is_new:  # the failed attempt has left an empty file
             path.unlink()
         _register_unlocked_file_system(connection)
-        connection.execute(f"ATTACH '{_UNLOCKED_PROTOCOL}://{literal}' {suffix}")
+        connection.execute(f"ATTACH '{UNLOCKED_PROTOCOL}://{literal}' {suffix}")
 
 
 def create_empty_tables(connection: Connection, database: str, script: str) -> None:

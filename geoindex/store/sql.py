@@ -11,7 +11,7 @@ from geoindex.errors import GeoindexError, warn
 from geoindex.runtime.table import Table
 from geoindex.store import sql_files
 from geoindex.store.catalog import attach_catalog
-from geoindex.store.database import Connection, connect_database, fetch_table, is_utf8
+from geoindex.store.database import UNLOCKED_PROTOCOL, Connection, connect_database, fetch_table, is_utf8
 from geoindex.store.layout import IndexDirectory, open_current_build
 from geoindex.store.results import attach_results, include_evaluations
 
@@ -48,7 +48,8 @@ def open_sql_session(
         connection.execute(f"USE memory; SET search_path = 'memory,catalog{',results' if results else ''}'")
         _add_views(connection, "catalog_views", *(["result_views"] if results else []))
         # Without external access, COPY could still overwrite the files that are attached.
-        connection.execute("SET enable_external_access = false; SET disabled_filesystems = 'LocalFileSystem'")
+        connection.execute("SET enable_external_access = false")
+        connection.execute(f"SET disabled_filesystems = 'LocalFileSystem,{UNLOCKED_PROTOCOL}'")
         connection.execute("SET lock_configuration = true")
 
         def run_query(query: str, parameters: Iterable[Any] = ()) -> Table:

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from index_helpers import FLAGS, SmallDataset, assert_no_unused_files, start_command
+from amplicon_simulation import AmpliconSimulator, truncate_reads, write_fragments
+from index_helpers import FLAGS, SETTINGS, SmallDataset, assert_no_unused_files, start_command
 
 import geoindex
 from geoindex import GeoindexWarning, Index, schema
@@ -272,3 +273,71 @@ def test_lock_without_flock_is_released_when_holder_dies(tmp_path):
     statuses = [subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode for _ in range(2)]
     assert statuses == [7, 7]
     assert (tmp_path / "write.lock.pid").exists()
+
+
+NO_LOCKS_SOURCE = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+int flock(int descriptor, int operation) { errno = atoi(getenv("LOCK_ERRNO")); return -1; }
+#define WRAP(name) int name(int descriptor, int command, void *argument) { \\
+    if (command == F_GETLK || command == F_SETLK || command == F_SETLKW) return flock(descriptor, 0); \\
+    return ((int (*)(int, int, ...)) dlsym(RTLD_NEXT, #name))(descriptor, command, argument); }
+WRAP(fcntl) WRAP(fcntl64)
+"""
+NO_LOCKS_SCRIPT = """
+import os, sys, warnings
+from geoindex import GeoindexError, GeoindexWarning, Index
+warnings.filterwarnings("error", "The results were not recorded", GeoindexWarning)
+path, swab, *error_numbers = sys.argv[1:]
+for number, os.environ["LOCK_ERRNO"] in enumerate(error_numbers):
+    index = Index.open(path)
+    index.remove(f"ref{number}")
+    index.query(swab, method="sketch")
+    print(index.info(verify=True)[0]["samples"], len(index.sql("FROM queries")))
+(catalog,) = index.sql("SELECT path FROM duckdb_databases() WHERE database_name = 'catalog'")
+try:
+    index.sql(f"COPY (PIVOT samples ON label USING count(*)) TO '{catalog['path']}' (USE_TMP_FILE false)")
+except GeoindexError:
+    print("refused")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="preloads a C library")
+def test_index_works_on_a_file_system_without_any_locks(small_dataset, tmp_path):
+    index, library = small_dataset.build_index("index", small_dataset.rows[:5]), tmp_path / "no_locks.so"
+    constants = [f"-D{name}={getattr(fcntl, name)}" for name in ("F_GETLK", "F_SETLK", "F_SETLKW")]
+    command = ["cc", "-shared", "-fPIC", *constants, "-o", library, "-x", "c", "-"]
+    subprocess.run(command, input=NO_LOCKS_SOURCE, text=True, check=True)
+    error_numbers = map(str, (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP))
+    output = subprocess.check_output(
+        [sys.executable, "-c", NO_LOCKS_SCRIPT, index.path, small_dataset.swab[0], *error_numbers],
+        env=os.environ | {"LD_PRELOAD": str(library), "LOCK_ERRNO": str(errno.ENOSYS)},
+        text=True,
+    )
+    assert output.splitlines() == ["4 1", "3 2", "2 3", "refused"]
+    assert_no_unused_files(index)
+    assert len(index.sql("FROM queries")) == 3
+
+
+def test_batch_refits_for_its_protocol_despite_concurrent_removal(tmp_path, monkeypatch):
+    def write_row(name, label, read_length):
+        fragments = truncate_reads(AmpliconSimulator().draw_fragments(name, label, count=200), read_length)
+        reads1, reads2 = write_fragments(tmp_path, name, fragments)
+        return {"sample": name, "label": label, "reads1": reads1, "reads2": reads2}
+
+    rows = [write_row(f"{label}{number}", label, 140) for label in ("Lima", "Oslo") for number in range(4)]
+    path = Index.build(tmp_path / "index", rows, settings=SETTINGS).path
+    queries = [write_row("long", "Lima", 140), write_row("short", "Oslo", 80)]
+    expected = [(answer.build_id, answer.ranking) for answer in Index.open(path).query(sheet=queries)]
+    open_sample = build.Build.open_sample
+
+    def remove_sample_first(*arguments):
+        monkeypatch.undo()
+        Index.open(path).remove("Oslo0")
+        return open_sample(*arguments)
+
+    monkeypatch.setattr(build.Build, "open_sample", remove_sample_first)
+    assert [(answer.build_id, answer.ranking) for answer in Index.open(path).query(sheet=queries)] == expected
+    assert len(list(path.glob("samples/*"))) == 7

@@ -6,19 +6,25 @@ tests/fixtures/make_fixture.py writes the fixture of a new format.
 import json
 import shutil
 import tarfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from geoindex import GeoindexError, GeoindexWarning, Index, Settings
+from geoindex.encode.sample import FragmentCounts, Provenance
 from geoindex.methods.model_version import MODEL_VERSION
 from geoindex.methods.registry import METHODS
-from geoindex.store.layout import FORMAT, IndexDirectory
+from geoindex.reads.sources import Source
+from geoindex.runtime.codec import list_keys
+from geoindex.store.layout import FORMAT, BuildManifest, IndexDirectory
 from geoindex.store.locks import acquire_lock
+from geoindex.store.samples import EncodingParameters, SampleMetadata
 from geoindex.workflows.build import commit
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*.tar.xz"))
+TABLE_FIXTURES = sorted(FIXTURES[0].parent.glob("tables-*.tar.xz"))
 
 
 def extract_fixture(path: Path, directory: Path) -> Path:
@@ -135,3 +141,53 @@ def test_export_of_format_1_samples_keeps_their_arrays(format_1):
     original, exported = index.sample("ref0-0"), index.export(format_1 / "export").sample("ref0-0")
     assert np.array_equal(original.sketch.hashes, exported.sketch.hashes)
     assert np.array_equal(original.tree[2].centroids, exported.tree[2].centroids)
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+@pytest.mark.parametrize("fixture", TABLE_FIXTURES, ids=lambda path: path.name)
+def test_stored_index_of_tables_keeps_its_samples_and_results(fixture, tmp_path, is_writable):
+    index = Index.open(extract_fixture(fixture, tmp_path) / "index")
+    expected = json.loads((tmp_path / "answers.json").read_text())
+    with nullcontext() if is_writable else acquire_lock(index.path / "write.lock", 0):
+        (info,) = index.info(verify=True)
+    assert (info["format"], info["samples"], info["controls"], info["group_by"]) == (FORMAT, 8, 1, "donor")
+    assert (len(index.sql("FROM queries")), len(index.sql("FROM evaluations"))) == (1, 1)
+    for name, counts in expected["counts"].items():
+        sample, scale = index.sample(name), 1000 if name.endswith("3") else 1
+        assert sample.is_relative == (scale > 1)
+        assert dict(zip(sample.feature_names, sample.sketch.counts.tolist(), strict=True)) == {
+            f"OTU_{number}": scale * count for number, count in enumerate(counts) if count
+        }
+    (answer,) = index.query(tmp_path / "swab.tsv", method="sketch")
+    assert {entry.label: entry.score for entry in answer.ranking} == pytest.approx(expected["sketch"])
+    assert index.query(tmp_path / "swab.tsv")[0].ranking[0].label == "Osaka"
+    index.add([{"sample": "swab", "label": "Oslo", "reads1": tmp_path / "swab.tsv"}])
+    assert (index.info()[0]["samples"], list(index.path.glob("samples/*"))) == (9, [])
+
+
+@pytest.mark.parametrize("fixture", FIXTURES[:2], ids=lambda path: path.name)
+def test_older_index_with_missing_sample_file_is_described_and_repaired(fixture, tmp_path, cli):
+    index = extract_fixture(fixture, tmp_path) / "index"
+    (path := min(index.glob("samples/*"))).unlink()
+    query = f"SELECT sample FROM samples WHERE digest = '{path.stem}'"
+    (row,) = cli("sql", index, query, "--format", "json").rows
+    assert "8 samples, 2 labels" in cli("info", index).out
+    verified = cli("info", index, "--verify")
+    assert (verified.status, f"{path} is missing" in verified.err) == (1, True)
+    assert cli("remove-samples", index, row["sample"]).status == 0
+    assert cli("info", index, "--verify", "--format", "json").rows[0]["format"] == FORMAT
+
+
+def test_stored_keys_do_not_change():
+    expected_keys = {
+        BuildManifest: "build checksums model_files model_version format",
+        EncodingParameters: "encoder settings filters",
+        SampleMetadata: "origin tally threshold counted level_sizes relative protocol",
+        Provenance: "content sources salvaged",
+        Source: "file checksum",
+        FragmentCounts: "fragments merged excluded_by kept cleaning",
+        Settings: "k signature_k signature_dims centre order depth signature_reads keep_signatures "
+        "sketch_size exact_kmers min_count min_count_per merged_only no_merge trim_left no_clean "
+        "hnsw_min_centroids",
+    }
+    assert {cls: " ".join(list_keys(cls).values()) for cls in expected_keys} == expected_keys

@@ -1,6 +1,7 @@
 """The results database: time zones, concurrent readers and files of an earlier schema."""
 
 import os
+import shutil
 import subprocess
 import tarfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from index_helpers import COMMAND
 
 from geoindex import GeoindexWarning, Index
+from geoindex.report.contents import read_contents
 
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
@@ -55,3 +57,15 @@ def test_another_database_is_not_modified(dataset, tmp_path):
     with pytest.warns(GeoindexWarning, match="not a geoindex results file"):
         Index.open(dataset.index, results=path).query(dataset.rows[0]["reads1"], method="sketch")
     assert path.read_bytes() == content
+
+
+def test_report_on_other_results_has_evaluations_but_no_queries_of_the_index(dataset, index, tmp_path):
+    index.evaluate("sketch")
+    index.query(dataset.rows[0]["reads1"], method="sketch", name="internal")
+    customer = Index.open(index.path, results=tmp_path / "customer.duckdb")
+    customer.query(dataset.rows[1]["reads1"], method="sketch", name="external")
+    contents = read_contents(customer)
+    assert [row["sample"] for row in contents.queries] == ["external"]
+    assert [run.best["samples"] for run in contents.runs] == [24]
+    shutil.copy(index.results, customer.results)
+    assert [run.best["samples"] for run in read_contents(customer).runs] == [24]

@@ -1,5 +1,7 @@
 """Indexes of tables and sketches, sheets in memory, and the columns that group samples."""
 
+import random
+
 import numpy as np
 import pandas
 import pytest
@@ -120,3 +122,15 @@ def test_hierarchy_that_does_not_nest_is_rejected(countries, message):
     samples = make_samples("aab", country=countries, continent=["Europe", "Europe", "Asia"])
     with pytest.raises(GeoindexError, match=message):
         resolve_hierarchy(samples, ["country", "continent"])
+
+
+def test_reads_of_one_species_are_duplicates_only_if_identical(tmp_path):
+    amplicon = "".join(random.Random(0).choices("ACGT", k=250))
+    rows = []
+    for name, read_count in (("a", 50), ("b", 80), ("b_copy", 80)):
+        (path := tmp_path / f"{name}.fa").write_text(f">r\n{amplicon}\n" * read_count)
+        rows.append({"sample": name, "label": name[0], "reads1": path})
+    suspects = Index.build(tmp_path / "index", rows).sql(
+        "FROM suspect_references WHERE suspicion = 'duplicated'"
+    )
+    assert [{row["sample"], row["resembles"]} for row in suspects] == [{"b", "b_copy"}]

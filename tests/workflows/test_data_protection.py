@@ -176,3 +176,22 @@ def test_file_with_same_name_size_and_mtime_is_not_taken_from_cache(small_datase
         return index.sample("x").sketch.hashes.tolist()
 
     assert build_from_file("first", "A") != build_from_file(directory_name, "C")
+
+
+def test_force_does_not_drop_a_sample_whose_reads_were_overwritten(small_dataset):
+    rows = small_dataset.rows[:3]
+    index = small_dataset.build_index("index", rows)
+    small_dataset.survey.write_sample("ref0", "Osaka", 200)
+    os.utime(rows[1]["reads1"], (0, 0))
+    with pytest.raises(GeoindexError, match=r"only copy of 1 sample .*: ref0\."):
+        small_dataset.build_index("index", rows[2:], force=True)
+    assert len(read_column(index, "label")) == 3
+
+
+def test_stored_sketch_is_not_replaced_by_a_smaller_one(small_dataset):
+    index, path = Index.build(small_dataset.directory / "index"), small_dataset.directory / "a.sig"
+    index.encode(small_dataset.swab, path, name="a", scaled=1)
+    index.add(rows := [{"sample": "a", "label": "x", "reads1": path}])
+    index.encode(small_dataset.swab, path, name="a", scaled=10)
+    with pytest.raises(GeoindexError, match=r"a\.sig lacks hashes that the stored sample has"):
+        index.add(rows)

@@ -1,6 +1,7 @@
 """An export answers as the original does, and has none of its private data."""
 
 import h5py
+import numpy as np
 import pytest
 from index_helpers import assert_no_unused_files, read_column, truncate_file
 
@@ -72,3 +73,30 @@ def test_export_rejects_used_directory_and_unknown_column(original, small_datase
     with pytest.raises(GeoindexError, match="is missing"):
         original.export(small_dataset.directory / "shared")
     assert not [*small_dataset.directory.glob("shared"), *small_dataset.directory.glob(".*")]
+
+
+def test_samples_added_to_an_export_keep_their_group(original, small_dataset):
+    exported = original.export(small_dataset.directory / "shared")
+    rows = [
+        small_dataset.survey.write_sample(name, "Osaka", 100) | {"Donor": donor, "region": "East"}
+        for name, donor in (("new0", "x"), ("new1", "x"), ("new2", "y"))
+    ]
+    exported.add([*rows, {"sample": "ref2", "label": "Osaka", "Donor": "y"}])
+    for index in (exported, exported.export(small_dataset.directory / "shared again")):
+        layout = IndexDirectory(index.path)
+        catalog = Build(layout, layout.read_manifest()).catalog
+        names = np.array([sample.name for sample in catalog.references])
+        codes = get_catalog_groups(catalog)
+        groups = {" ".join(sorted(names[codes == code])) for code in codes}
+        assert groups == {"ref0 ref1", "new2 ref2 ref3", "ref4 ref5", "ref6 ref7", "ref8", "new0 new1"}
+
+
+def test_export_says_whether_a_host_filter_was_used(original, small_dataset, cli):
+    result = cli("export", original.path, "-o", small_dataset.directory / "filtered")
+    assert ("Host filters were applied to reads: host." in result.out, result.err) == (True, "")
+    assert "Metadata columns: region." in result.out
+    with pytest.warns(GeoindexWarning, match="no host filter"):
+        exported = small_dataset.build_index("plain", small_dataset.rows[1:3]).export(
+            small_dataset.directory / "x"
+        )
+    assert "No host filter was used." in exported.info()[0]["contents"]
