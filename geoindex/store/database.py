@@ -102,6 +102,9 @@ def _register_unlocked_file_system(connection: Connection) -> None:
                 return _SharedFile(FileIO(path, "r+"))
             return Path(path).open("ab")  # DuckDB asks for "wb" to append to its log
 
+        def touch(self, path: str, truncate: bool = True, **options: Any) -> None:
+            """DuckDB calls this to trim free blocks, with no size. The default would empty the file."""
+
     if not connection.filesystem_is_registered(UNLOCKED_PROTOCOL):
         connection.register_filesystem(UnlockedFileSystem())
 
