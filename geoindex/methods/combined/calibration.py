@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geoindex.methods.combined.groups import Groups
+from geoindex.methods.combined.groups import Groups, count_groups
 from geoindex.methods.combined.learners import Evidence, reduce_by_code
 from geoindex.methods.combined.parameters import Parameters
-from geoindex.methods.combined.trials import Holdout, Trials, count_groups
+from geoindex.methods.combined.trials import Holdout, Trials
 from geoindex.methods.scores import ERROR_RATES, Posterior
 from geoindex.runtime.arrays import Bools, Floats, Ints
 
@@ -71,13 +71,14 @@ def _compute_log_distances(evidence: Evidence) -> Floats:
     return np.log(evidence.distances.astype(np.float64) + _MIN_DISTANCE)
 
 
-def _stack_learners(evidence: Evidence) -> Floats:
+def _stack_learners(evidence: Evidence, parameters: Parameters) -> Floats:
     """Return (n_samples, n_labels, n_learners): the regressions, the nearest reference, and the votes.
 
     A hidden label, and the votes of a sample without a tree, are NaN.
     """
     others = -_compute_log_distances(evidence), evidence.votes
-    scores = np.concatenate([evidence.ridge_scores, np.stack(others, axis=2)], axis=2)
+    ridge_scores = np.arcsinh(evidence.ridge_scores / parameters.ridge_score_scale)
+    scores = np.concatenate([ridge_scores, np.stack(others, axis=2)], axis=2)
     scores[np.isinf(evidence.distances)] = np.nan
     return scores
 
@@ -98,9 +99,9 @@ class Stacking:
     def standardize_distances(self, evidence: Evidence) -> Floats:
         return (_compute_log_distances(evidence).min(axis=1) - self.distance_mean) / self.distance_deviation
 
-    def compute_scores(self, evidence: Evidence) -> Floats:
+    def compute_scores(self, evidence: Evidence, parameters: Parameters) -> Floats:
         """Return (n_samples, n_labels): log probabilities up to a constant."""
-        scores = np.nansum((_stack_learners(evidence) - self.offsets) * self.weights, axis=2)
+        scores = np.nansum((_stack_learners(evidence, parameters) - self.offsets) * self.weights, axis=2)
         distances = np.clip(self.standardize_distances(evidence), *_TEMPERATURE_RANGE)
         scores *= np.exp(-self.temperature_slope * distances)[:, None]
         return np.where(np.isinf(evidence.distances), -np.inf, scores)
@@ -108,7 +109,7 @@ class Stacking:
 
 def _fit_stacking(evidence: Evidence, labels: Ints, weights: Floats, parameters: Parameters) -> Stacking:
     """Minimise the penalised cross entropy. `weights` sum to the number of independent samples."""
-    scores, is_visible = _stack_learners(evidence), np.isfinite(evidence.distances)
+    scores, is_visible = _stack_learners(evidence, parameters), np.isfinite(evidence.distances)
     is_true = np.arange(is_visible.shape[1]) == labels[:, None]
     impostor_weights = (weights[:, None] * ~is_true)[:, :, None] * ~np.isnan(scores)
     offsets = np.nansum(impostor_weights * scores, axis=0) / np.maximum(impostor_weights.sum(axis=0), 1e-12)
@@ -177,7 +178,7 @@ class Calibration:
     """The held-out references' mean probability of their own label, given a known one."""
 
     def predict(self, evidence: Evidence, parameters: Parameters) -> Prediction:
-        scores = self.stacking.compute_scores(evidence)
+        scores = self.stacking.compute_scores(evidence, parameters)
         features, distances = _compute_open_set_features(evidence, softmax(scores), self.stacking, parameters)
         ratios = np.exp(np.minimum(-predict_log_odds(features, self.open_set_coefficients), 20))
         # With few labels, a new source may be nearer to one of them than they are to each other, which hiding
@@ -253,11 +254,9 @@ def _fit_calibration(
 
     weights = compute_weights(known, parameters.stacking_holdout_weights)
     stacking = _fit_stacking(known.evidence, known_values, weights, parameters)
-    probabilities = softmax(stacking.compute_scores(evidence))
+    probabilities = softmax(stacking.compute_scores(evidence, parameters))
     features, distances = _compute_open_set_features(evidence, probabilities, stacking, parameters)
-    weights, unknown_weights = (
-        compute_weights(x, parameters.open_set_holdout_weights) for x in (known, unknown)
-    )
+    weights, unknown_weights = (compute_weights(x, parameters.holdout_weights) for x in (known, unknown))
     coefficients = fit_logistic_regression(
         np.concatenate([features[is_known], features[is_unknown]]),
         np.arange(len(weights) + len(unknown_weights)) < len(weights),
@@ -275,12 +274,10 @@ def _fit_calibration(
     deviation = float(np.sqrt(np.average((own_distances - mean) ** 2, weights=weights))) + _MIN_DEVIATION
     separation = max(np.average(distances[is_unknown], weights=unknown_weights) - mean, 0) / deviation
     near_source_odds = parameters.near_source_weight / (probabilities.shape[1] - 1) ** 2
-    thresholds = np.quantile(
-        own_probabilities,
-        ERROR_RATES,
-        weights=compute_weights(known, parameters.coverage_holdout_weights),
-        method="inverted_cdf",
-    )
+    # Few references can be repeats of fewer subjects still, and then say little about the next sample.
+    scarcity = min(parameters.scarce_group_count / len(np.unique(groups.related[known.references])), 1) ** 2
+    *usual_weights, neighbours_weight = parameters.holdout_weights
+    coverage_weights = compute_weights(known, [*usual_weights, scarcity * neighbours_weight])
     return Calibration(
         stacking,
         coefficients,
@@ -288,9 +285,25 @@ def _fit_calibration(
         deviation,
         float(near_source_odds / (1 + (separation / parameters.near_source_separation) ** 2)),
         max(float(np.quantile(1 - known.evidence.novelties, 0.05)), 1e-6),
-        np.minimum(thresholds, parameters.max_exclusion_ratio * np.array(ERROR_RATES)),
+        _fit_candidate_thresholds(
+            probabilities[is_known], known_values, coverage_weights, scarcity, parameters
+        ),
         float(np.average(own_probabilities, weights=weights)),
     )
+
+
+def _fit_candidate_thresholds(
+    probabilities: Floats, labels: Ints, weights: Floats, scarcity: float, parameters: Parameters
+) -> Floats:
+    """Return, for each of ERROR_RATES, the probability below which that fraction of the true labels lies.
+
+    A quantile of a few errors is noisy, so the errors that the `probabilities` themselves predict count too.
+    """
+    is_true, observed = np.arange(probabilities.shape[1]) == labels[:, None], parameters.observed_error_weight
+    masses = weights[:, None] * (observed * is_true + (1 - observed) * probabilities)
+    rates = np.array(ERROR_RATES) * (1 - parameters.scarcity_margin * scarcity)
+    thresholds = np.quantile(probabilities.ravel(), rates, weights=masses.ravel(), method="inverted_cdf")
+    return np.minimum(thresholds, parameters.max_exclusion_ratio * np.array(ERROR_RATES))
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def find_groups(
 ) -> Groups:
     """`is_sampled` marks the references whose counts are random draws. Fractions and presences are not."""
     labels, points = references.labels, _project_randomly(index, profiles)
-    neighbours, distances = _find_neighbours(points, 2)
+    neighbours, distances = _find_neighbours(points, 2, np.arange(len(points)))
     rows = np.repeat(np.arange(len(points)), neighbours.shape[1])
     pairs = np.column_stack([rows, neighbours.ravel()])
     feature_counts = profiles.compute_totals() ** 2 / np.maximum(profiles.sum_entries(profiles.counts**2), 1)
@@ -80,43 +80,50 @@ def find_groups(
         np.arange(len(labels)), pairs[is_equal | (is_split & is_sampled[pairs].all(axis=1))]
     )
 
-    nearest, pair_lists = np.arange(len(labels)), [np.empty((0, 2), np.int64)]
+    pair_lists = [np.empty((0, 2), np.int64)]
     for label in np.flatnonzero(np.bincount(labels) > 2):
         members = np.flatnonzero(labels == label)
         rank = min(parameters.replicate_neighbour_rank, (len(members) - 1) * 2 // 3 + 1)
-        neighbours, distances = _find_neighbours(points[members], rank)
-        nearest[members] = members[neighbours[:, 0]]
+        neighbours, distances = _find_neighbours(points[members], rank, np.arange(len(members)))
         limits = parameters.replicate_distance_ratio * distances[:, -1]
         rows, ranks = np.nonzero(distances < np.minimum(limits[:, None], limits[neighbours]))
         pair_lists.append(members[np.column_stack([rows, neighbours[rows, ranks]])])
     related = _merge_pairs(join_groups(libraries, references.groups), np.concatenate(pair_lists))
 
-    column, confounded_columns = _select_batch_column(references.batches, labels, nearest, parameters)
+    column, confounded_columns = _select_batch_column(references, points, related, parameters)
     batches = related
     if column:
         values = references.batches[column]
-        is_spread = _compute_match_probabilities(values, labels) < 1
+        is_spread = count_groups(labels, values)[labels] > 1
         batches = factorize(np.where(is_spread, values, -1 - related))
     return Groups(libraries, related, batches, column, confounded_columns)
 
 
-def _select_batch_column(
-    columns: Mapping[str, Ints], labels: Ints, nearest: Ints, parameters: Parameters
-) -> tuple[str | None, tuple[str, ...]]:
-    """Return the column with the strongest batch effect, if any, and the columns that follow the label.
+def count_groups(labels: Ints, groups: Ints) -> Ints:
+    """Return the number of distinct `groups` in each label."""
+    return np.bincount(np.unique(labels * len(groups) + groups) // len(groups))
 
-    `nearest` is each reference's nearest in its label, or itself in a label of one or two references.
-    """
+
+def _select_batch_column(
+    references: References, points: Floats32, related: Ints, parameters: Parameters
+) -> tuple[str | None, tuple[str, ...]]:
+    """Return the column to hold out by, if any, and the columns that follow the label."""
+    labels, singles = references.labels, np.arange(len(points))
     weights = (np.bincount(labels)[labels] > 1) / np.bincount(labels)[labels]
     effects, confounded_columns = {}, []
-    for name, values in columns.items() if weights.any() else ():
-        expected = _compute_match_probabilities(values, labels)
-        diversity = np.average(1 - expected, weights=weights)
+    for name, values in references.batches.items() if weights.any() else ():
+        diversity = np.average(1 - _compute_match_probabilities(values, labels, singles), weights=weights)
         overall_diversity = 1 - np.square(np.bincount(values, weights) / weights.sum()).sum()
         if diversity < parameters.min_batch_diversity:
             confounded_columns += [name] * int(overall_diversity > max(2 * diversity, 0.01))
             continue
-        is_tested = (expected > 0) & (expected < 1) & (nearest != np.arange(len(labels)))
+        # Replicates share a date or a run, and must not make a batch of it. A subject lies within one label.
+        groups = singles if count_groups(values, labels).max() == 1 else related
+        nearest = singles.copy()
+        for members in (np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) > 1)):
+            nearest[members] = members[_find_neighbours(points[members], 1, groups[members])[0][:, 0]]
+        expected = _compute_match_probabilities(values, labels, groups)
+        is_tested = expected < 1
         expected = expected[is_tested]
         excess = ((values[nearest] == values)[is_tested] - expected).sum()
         is_significant = excess > _MIN_Z_SCORE * np.sqrt((expected * (1 - expected)).sum())
@@ -124,14 +131,21 @@ def _select_batch_column(
             effects[name] = excess / (1 - expected).sum()
     # Nested columns all have the effect of the finest. Holding out the coarsest hides the others too.
     strong = [name for name in effects if effects[name] >= max(effects.values()) / 2]
-    return min(strong, key=lambda name: (columns[name].max(), name), default=None), tuple(confounded_columns)
+    column = min(strong, key=lambda name: (references.batches[name].max(), name), default=None)
+    return column, tuple(confounded_columns)
 
 
-def _compute_match_probabilities(values: Ints, labels: Ints) -> Floats:
-    """Return, for each reference, the fraction of its label's others that have its value: 1 if none."""
-    _, cells, cell_sizes = np.unique(values * len(labels) + labels, return_inverse=True, return_counts=True)
-    other_counts = np.bincount(labels)[labels] - 1
-    return np.divide(cell_sizes[cells] - 1, other_counts, out=np.ones(len(labels)), where=other_counts > 0)
+def _compute_match_probabilities(values: Ints, labels: Ints, groups: Ints) -> Floats:
+    """Return the fraction of each reference's label, outside its group, that has its value: 1 if none."""
+
+    def count_members(*codes: Ints) -> Ints:
+        keys = np.ravel_multi_index(codes, [len(labels)] * len(codes))
+        _, cells, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        return sizes[cells]
+
+    counts = count_members(labels) - count_members(labels, groups)
+    match_counts = count_members(labels, values) - count_members(labels, values, groups)
+    return np.divide(match_counts, counts, out=np.ones(len(labels)), where=counts > 0)
 
 
 def _merge_pairs(groups: Ints, pairs: Ints) -> Ints:
@@ -190,14 +204,14 @@ def _project_randomly(index: InvertedIndex, profiles: Profiles) -> Floats32:
     return (points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)).astype(np.float32)
 
 
-def _find_neighbours(points: Floats32, count: int) -> tuple[Ints, Floats32]:
-    """Return each point's `count` nearest others, nearest first, and their cosine distances."""
+def _find_neighbours(points: Floats32, count: int, groups: Ints) -> tuple[Ints, Floats32]:
+    """Return each point's `count` nearest in other `groups`, nearest first, and their cosine distances."""
     shape = len(points), min(count, len(points) - 1)
     neighbours, distances = np.empty(shape, np.int64), np.empty(shape, np.float32)
     for start in range(0, len(points), _BLOCK_SIZE):
         cosines = points[start : start + _BLOCK_SIZE] @ points.T
         rows = np.arange(len(cosines))
-        cosines[rows, start + rows] = -np.inf
+        cosines[groups[start + rows, None] == groups] = -np.inf
         for rank in range(shape[1]):
             neighbours[start + rows, rank] = best = cosines.argmax(axis=1)
             distances[start + rows, rank], cosines[rows, best] = 1 - cosines[rows, best], -np.inf

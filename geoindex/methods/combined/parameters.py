@@ -56,7 +56,7 @@ class Parameters:
     """That distance is the one to the neighbour of this rank, or of two thirds of the label's size."""
     max_library_dispersion: float = 0.03
     """Counts that differ by less than this intraclass correlation are two draws from one library."""
-    min_batch_diversity: float = 0.25
+    min_batch_diversity: float = 0.3
     """A column can be held out if two references of one label differ in it with this probability."""
     min_batch_effect: float = 0.2
     """It is held out if a reference's nearest in its label shares its value this much more than by chance."""
@@ -79,42 +79,48 @@ class Parameters:
     """At most this many of them are also held out at lower depths, and without their neighbours."""
     depth_step: float = 8.0
     """The largest ratio between two depths that are calibrated."""
-    neighbourhood_size: int = 24
-    neighbourhood_fraction: float = 1 / 12
-    """A reference's neighbourhood is this fraction of all, up to `neighbourhood_size`."""
+    label_neighbour_count: int = 3
+    """`Holdout.LABEL_NEIGHBOURS` hides this many groups, or half of the label's others if that is fewer."""
     min_group_count: int = 6
     """Calibration needs this many unrelated references whose label remains when they are held out."""
 
     # Calibration
-    stacking_holdout_weights: tuple[float, ...] = (0.3, 1.0, 0.5)
-    """Of `Holdout.REPLICATES`, `BATCH` and `NEIGHBOURHOOD`."""
-    open_set_holdout_weights: tuple[float, ...] = (0.5, 1.0, 0.0)
-    coverage_holdout_weights: tuple[float, ...] = (0.0, 1.0, 1.0)
+    stacking_holdout_weights: tuple[float, ...] = (0.5, 1.0, 0.0)
+    """Of `Holdout.REPLICATES`, `BATCH` and `LABEL_NEIGHBOURS`."""
+    holdout_weights: tuple[float, ...] = (1.0, 1.0, 0.3)
+    """The same, for the test of an unknown source and for the candidates."""
+    ridge_score_scale: float = 0.25
+    """Stacking takes arcsinh(score / this), which resolves the low scores that decide the candidates."""
     stacking_penalty: float = 1.0
     """On the differences between the regressions' weights, and on the other learners' weights."""
-    sharpness_penalty: float = 0.05
+    sharpness_penalty: float = 0.02
     """On the sum of the weights."""
     temperature_penalty: float = 5.0
     """On the rate at which the softmax flattens with the distance to the nearest reference."""
-    label_smoothing: float = 0.3
+    label_smoothing: float = 0.05
     """The pseudocount of wrong labels among the held-out references."""
     open_set_features: tuple[str, ...] = ("margin", "relative_distance", "novelty")
-    open_set_penalty: float = 1.0
+    open_set_penalty: float = 1.3
     shift_probability: float = 0.1
     """That a sample of a known label is from a batch as distant as an unknown source is."""
     near_source_weight: float = 1.0
     """An unknown source is nearer than the hidden labels were with odds of this over (labels - 1) squared."""
     near_source_shift: float = 1.0
     """Such a source's samples are this many standard deviations further than the label's own."""
-    near_source_separation: float = 3.0
+    near_source_separation: float = 5.0
     """Those odds halve if the hidden labels were this many standard deviations further."""
     known_region_prior: float = 0.5
     """That an unknown site, or an unknown value of a level, is in a known value of the next level."""
 
     # Candidates
-    max_exclusion_ratio: float = 4.0
+    observed_error_weight: float = 0.6
+    """Of the held-out references' errors in a threshold. The rest goes to those that the model predicts."""
+    scarce_group_count: int = 25
+    scarcity_margin: float = 0.8
+    """With `scarce_group_count` unrelated references or fewer, the error rate is lowered by this fraction."""
+    max_exclusion_ratio: float = 6.0
     """A label with more than this multiple of (1 - coverage) as its probability is always a candidate."""
-    widening_start: float = 2.0
+    widening_start: float = 2.5
     widening_rate: float = 0.7
     """Each standard deviation of distance beyond `widening_start` lowers the log threshold by this."""
 

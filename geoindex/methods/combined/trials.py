@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geoindex.methods.combined.features import FOURTH_ROOT, Comparison, FeatureSpace
-from geoindex.methods.combined.groups import Groups
+from geoindex.methods.combined.groups import Groups, count_groups
 from geoindex.methods.combined.learners import Block, Evidence, Learners
 from geoindex.methods.combined.parameters import Parameters
 from geoindex.methods.combined.profiles import Profiles, downsample_profiles
@@ -26,11 +26,11 @@ class Holdout(IntEnum):
     """What is hidden when a reference is scored. Its related references always are."""
 
     REPLICATES = 0
-    """Nothing else, although the index has batches."""
+    """In an index with batches, nothing else."""
     BATCH = 1
-    """Its batch, if the index has any. This simulates the usual query."""
-    NEIGHBOURHOOD = 2
-    """In an index without batches, its nearest references of any label, as when a whole season is new."""
+    """Its batch, if any. This simulates the usual query."""
+    LABEL_NEIGHBOURS = 2
+    """Without batches, its label's nearest groups, which may be one subject or site that no column names."""
     LABEL = 3
     """Its label. `LABEL + n` hides all labels that share its value at the nth coarser level."""
 
@@ -151,11 +151,14 @@ class TrialRunner:
             ]
             for code in np.unique(codes[selected])
         ]
-        size = min(parameters.neighbourhood_size, int(parameters.neighbourhood_fraction * len(labels)))
         for reference, values in zip(selected, () if groups.batch_column else projections, strict=False):
-            mask = groups.related == groups.related[reference]
-            mask[np.argsort(-values, kind="stable")[: max(size, 2)]] = True
-            requests.append(_Request(Holdout.NEIGHBOURHOOD, mask, np.array([reference])))
+            members = np.flatnonzero(labels == labels[reference])
+            nearest = groups.related[[reference, *members[np.argsort(-values[members], kind="stable")]]]
+            label_groups = list(dict.fromkeys(nearest.tolist()))
+            hidden = label_groups[: min(parameters.label_neighbour_count, (len(label_groups) - 1) // 2) + 1]
+            requests.append(
+                _Request(Holdout.LABEL_NEIGHBOURS, np.isin(groups.related, hidden), np.array([reference]))
+            )
         usable = []
         for holdout, mask, references in requests:
             mask = groups.make_holdout_mask(mask)
@@ -180,11 +183,6 @@ def select_trial_references(labels: Ints, groups: Groups, is_eligible: Bools, pa
     for codes in (groups.related, labels):
         candidates = candidates[np.argsort(_rank_within(codes[candidates]), kind="stable")]
     return candidates[: parameters.trial_reference_count]
-
-
-def count_groups(labels: Ints, groups: Ints) -> Ints:
-    """Return the number of distinct `groups` in each label."""
-    return np.bincount(np.unique(labels * len(groups) + groups) // len(groups))
 
 
 def _rank_within(codes: Ints) -> Ints:
