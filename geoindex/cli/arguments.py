@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import geoindex
 from geoindex.errors import UsageError
-from geoindex.methods.registry import Options, list_options
+from geoindex.methods.registry import METHODS, Options, list_options
 from geoindex.settings import Resources, format_flag
 
 if TYPE_CHECKING:
@@ -75,17 +75,19 @@ def add_resources(parser: ArgumentParser, memory: bool = False, cluster: bool = 
 
 def add_options(parser: ArgumentParser, names: Collection[str] | None = None, sweep: bool = False) -> None:
     """Add a flag for each of the methods' options in `names`, or for all. With `sweep`, each takes a list."""
-    group = parser.add_argument_group(
-        "options of a method", "A comma list sweeps an option." if sweep else None
-    )
+    description = "A comma list sweeps an option." if sweep else None
+    default_group = parser.add_argument_group("options of the default method", description)
+    papers_group = parser.add_argument_group("options of the papers' methods", description)
     for spec in list_options():
         if (names is not None and spec.name not in names) or (sweep and spec.name in _QUERY_ONLY_OPTIONS):
             continue
-        flag = format_flag(spec.name)
+        flag, group, help_text = format_flag(spec.name), default_group, spec.help_text
+        if paper_methods := [method for method in spec.methods if method != METHODS[0]]:
+            group, help_text = papers_group, f"{', '.join(paper_methods)}: {help_text}"
         if spec.parse is None:
-            group.add_argument(flag, action="store_const", const=[True], help=spec.help_text)
+            group.add_argument(flag, action="store_const", const=[True], help=help_text)
         else:
-            help_text = spec.help_text + ("" if spec.default is None else f" (default: {spec.default})")
+            help_text += "" if spec.default is None else f" (default: {spec.default})"
             group.add_argument(
                 flag, type=_make_list_parser(spec.parse, sweep), metavar=spec.metavar, help=help_text
             )

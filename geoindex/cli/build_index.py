@@ -32,6 +32,7 @@ _BOOLEAN_SETTINGS = {
     "no_merge": "never merge mates",
     "no_clean": "no adapter or poly-G trimming, quality masking or PhiX removal",
 }
+_READ_SETTINGS = ("merged_only", "no_merge", "no_clean", "k", "sketch_size")
 
 
 def parse_count_or_all(text: str) -> int | None:
@@ -79,22 +80,24 @@ def configure(parser: ArgumentParser) -> None:
     arguments.add_samples_in(parser)
     arguments.add_format(parser)
     arguments.add_resources(parser, memory=True, cluster=True)
-    group = parser.add_argument_group(
-        "settings", "These are fixed when the index is made.", argument_default=SUPPRESS
-    )
-    for name, help_text in _INTEGER_SETTINGS.items():
-        default = f" (default: {value:,})" if (value := getattr(Settings, name)) else ""
-        group.add_argument(format_flag(name), type=int, metavar="N", help=help_text + default)
-    help_text = f"signatures stored of each sample (default: {Settings.keep_signatures:,})"
-    group.add_argument("--keep-signatures", type=parse_count_or_all, metavar="N|all", help=help_text)
-    group.add_argument(
-        "--min-count-per", choices=MIN_COUNT_SCOPES, help="where --min-count counts (default: sample)"
-    )
-    group.add_argument(
+    description = "These are fixed when the index is made. Abundance tables need none."
+    reads_group = parser.add_argument_group("settings for reads", description, argument_default=SUPPRESS)
+    papers_group = parser.add_argument_group("settings of the papers' methods", argument_default=SUPPRESS)
+    reads_group.add_argument(
         "--trim-left", type=parse_trim_lengths, metavar="N[,M]", help="cut primers: N bases off R1, M off R2"
     )
-    for name, help_text in _BOOLEAN_SETTINGS.items():
-        group.add_argument(format_flag(name), action="store_true", help=help_text)
+    for name, help_text in (_BOOLEAN_SETTINGS | _INTEGER_SETTINGS).items():
+        group = reads_group if name in _READ_SETTINGS else papers_group
+        if name in _BOOLEAN_SETTINGS:
+            group.add_argument(format_flag(name), action="store_true", help=help_text)
+        else:
+            default = f" (default: {value:,})" if (value := getattr(Settings, name)) else ""
+            group.add_argument(format_flag(name), type=int, metavar="N", help=help_text + default)
+    help_text = f"signatures stored of each sample (default: {Settings.keep_signatures:,})"
+    papers_group.add_argument("--keep-signatures", type=parse_count_or_all, metavar="N|all", help=help_text)
+    papers_group.add_argument(
+        "--min-count-per", choices=MIN_COUNT_SCOPES, help="where --min-count counts (default: sample)"
+    )
 
 
 def run(args: Namespace) -> Table:

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from geoindex.cli import arguments
-from geoindex.cli.output import print_grid, print_records, print_rows, print_stderr, print_text, print_tsv
+from geoindex.cli.output import (
+    format_decimal_probability,
+    print_grid,
+    print_note,
+    print_records,
+    print_rows,
+    print_text,
+    print_tsv,
+)
 from geoindex.methods.registry import METHODS
 from geoindex.runtime.table import Row
 from geoindex.settings import SIMILARITIES
@@ -58,7 +66,8 @@ def _print_groups(comparison: Comparison) -> None:
         row["labels given"] = dict(label_counts.most_common(5))
         if group.ranking:
             row |= {"pooled answer": group.summary, "top label": group.ranking[0].label}
-            row |= {"probability": group.ranking[0].probability, "unknown": group.unknown_probability}
+            row["probability"] = format_decimal_probability(group.ranking[0].probability)
+            row["unknown"] = format_decimal_probability(group.unknown_probability)
         rows.append(row)
     print_records(rows)
     for group in comparison.groups:
@@ -84,7 +93,7 @@ def show(comparison: Comparison, args: Namespace) -> None:
                 row["sample"],
                 row["group"],
                 *[row["summary"]] * bool(args.sheet),
-                *(round(100 * each, 1) for each in values[:width]),
+                *(round(100 * value, 1) for value in values[:width]),
             ]
             for number, (row, values) in enumerate(
                 zip(table, comparison.similarity.tolist(), strict=True), start=1
@@ -96,4 +105,4 @@ def show(comparison: Comparison, args: Namespace) -> None:
             "Similarity, %" if width else "Samples",
         )
         if not width:
-            print_stderr("--format tsv gives the whole matrix.")
+            print_note("--format tsv gives the whole matrix.")

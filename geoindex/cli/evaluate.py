@@ -5,6 +5,7 @@ hidden to see whether its samples wrongly get a call. Every prediction is record
 """
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,12 @@ _METRIC_TITLES = {
     "call_accuracy": "calls that are correct",
     "calibration_error": "calibration error",
     "unknown_withheld": "unknown labels given no call",
+    "coverage": "coverage: true label among the candidates",
+    "mean_candidates": "candidates, mean",
+    "median_candidates": "candidates, median",
+    "true_claims_excluded": "true claims excluded (an error)",
+    "false_claims_supported": "false claims supported (an error)",
+    "false_claims_excluded": "false claims excluded",
 }
 
 
@@ -68,36 +75,42 @@ def _format_ratio(count: int | None, total: int) -> str | None:
     return f"{count}/{total}" if total else None
 
 
-def _make_summary_row(row: Row) -> Row:
+def _make_summary_row(row: Row, summary: Sequence[Row]) -> Row:
+    """The row names only the options that vary among its method's rows of `summary`."""
+    grid = [other["options"] for other in summary if other["method"] == row["method"]]
+    varied = {name: value for name, value in row["options"].items() if any(x[name] != value for x in grid)}
     return {
         "method": row["method"],
-        "options": {name: value for name, value in row["options"].items() if value is not False},
-        "protocol": row["protocol"],
+        "options": varied,
         "correct": _format_ratio(row["correct"], row["samples"]),
         "accuracy": row["accuracy"],
         "95% interval": f"{row['accuracy_low']:.2f}–{row['accuracy_high']:.2f}" if row["samples"] else None,
         "correct calls": row["correct_calls"] if row["samples"] else None,
         "wrong calls": row["wrong_calls"] if row["samples"] else None,
         "calls on unknown labels": _format_ratio(row["unknown_calls"], row["unknown_samples"]),
+        "coverage": row["coverage"] if "coverage" in varied else None,
+        "mean candidates": row["mean_candidates"] if "coverage" in varied else None,
     }
 
 
 def _print_confusion(evaluation: Evaluation, evaluation_id: str) -> None:
     counts = {
-        (each["true_label"], each["predicted"]): each["samples"]
-        for each in evaluation.confusion
-        if each["evaluation_id"] == evaluation_id
+        (cell["true_label"], cell["predicted"]): cell["samples"]
+        for cell in evaluation.confusion
+        if cell["evaluation_id"] == evaluation_id
     }
-    metrics = [each for each in evaluation.labels if each["evaluation_id"] == evaluation_id]
+    metrics = [metric for metric in evaluation.labels if metric["evaluation_id"] == evaluation_id]
     if not metrics:
         return
-    labels = [each["label"] for each in metrics] + [None] * any(predicted is None for _, predicted in counts)
+    labels = [metric["label"] for metric in metrics] + [None] * any(
+        predicted is None for _, predicted in counts
+    )
     matrix_labels = labels if len(labels) <= _MAX_MATRIX_COLUMNS else []
     rows = [
-        [number, each["label"], *(counts.get((each["label"], label)) for label in matrix_labels)]
-        + [each[name] and round(each[name], 2) for name in ("tpr", "ppv", "lr_plus")]
-        + [each["correct_calls"], each["wrong_calls"]]
-        for number, each in enumerate(metrics, start=1)
+        [number, metric["label"], *(counts.get((metric["label"], label)) for label in matrix_labels)]
+        + [metric[name] and round(metric[name], 2) for name in ("tpr", "ppv", "lr_plus")]
+        + [metric["correct_calls"], metric["wrong_calls"]]
+        for number, metric in enumerate(metrics, start=1)
     ]
     columns = [
         "none" if label is None else str(number) for number, label in enumerate(matrix_labels, start=1)
@@ -111,47 +124,48 @@ def _print_confusion(evaluation: Evaluation, evaluation_id: str) -> None:
 
 
 def _print_details(evaluation: Evaluation, row: Row) -> None:
+    options = {name: value for name, value in row["options"].items() if value is not False}
     print_records(
         [
             {"metric": title, "value": row[name]}
             for name, title in _METRIC_TITLES.items()
             if row[name] is not None
         ],
-        f"{row['method']} ({format_value(_make_summary_row(row)['options'])})",
+        f"{row['method']} ({format_value(options)}): {row['protocol']}",
     )
     _print_confusion(evaluation, row["evaluation_id"])
     unknown_labels = [
         {
-            "unknown label": each["label"],
-            "samples": each["samples"],
-            "calls": each["calls"],
-            "mostly called as": each["mostly_called"],
+            "unknown label": label["label"],
+            "samples": label["samples"],
+            "calls": label["calls"],
+            "mostly called as": label["mostly_called"],
         }
-        for each in row["unknown_labels"]
+        for label in row["unknown_labels"]
     ]
     print_records(unknown_labels, "Calls on a label that the index lacks, all of them wrong")
     levels = [
         {
-            "level": each["column"],
-            "site": "known" if each["known"] else "absent",
-            "correct": _format_ratio(each["correct"], each["samples"]),
-            "called": each["called"],
-            "correct calls": each["correct_calls"],
-            "wrong calls": each["wrong_calls"],
+            "level": level["column"],
+            "site": "known" if level["known"] else "absent",
+            "correct": _format_ratio(level["correct"], level["samples"]),
+            "called": level["called"],
+            "correct calls": level["correct_calls"],
+            "wrong calls": level["wrong_calls"],
         }
-        for each in row["levels"]
+        for level in row["levels"]
     ]
     print_records(levels, "Levels of the hierarchy")
     locations = [
         {
-            "site": "known" if each["known"] else "absent",
-            "located": _format_ratio(each["located"], each["samples"]),
-            "median error, km": each["median_error_km"],
-            "mean error, km": each["mean_error_km"],
-            "median radius, km": each["median_radius_km"],
-            "radius coverage": each["radius_coverage"],
+            "site": "known" if location["known"] else "absent",
+            "located": _format_ratio(location["located"], location["samples"]),
+            "median error, km": location["median_error_km"],
+            "mean error, km": location["mean_error_km"],
+            "median radius, km": location["median_radius_km"],
+            "radius coverage": location["radius_coverage"],
         }
-        for each in row["locations"]
+        for location in row["locations"]
     ]
     print_records(locations, "Location")
 
@@ -161,7 +175,7 @@ def show(evaluation: Evaluation, args: Namespace) -> None:
     if args.format != "table":
         print_rows(summary, args.format)
         return
-    print_records([_make_summary_row(row) for row in summary])
+    print_records([_make_summary_row(row, summary) for row in summary])
     for method in dict.fromkeys(row["method"] for row in summary):
         best = max((row for row in summary if row["method"] == method), key=lambda row: row["correct"])
         _print_details(evaluation, best)

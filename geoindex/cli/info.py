@@ -87,7 +87,8 @@ def show(table: Table, args: Namespace) -> None:
             f"Build {info['build_id']}, made {info['built']:%Y-%m-%d %H:%M} UTC, format {info['format']}"
         )
         choices = {name: info[name] or None for name in ("filters", "label_column", "group_by", "hierarchy")}
-        lines.append(f"Settings: {format_value(info['settings'] | choices)}")
+        if settings := format_value(choices if info["kind"] == "table" else info["settings"] | choices):
+            lines.append(f"Settings: {settings}")
     if "files_verified" in info:
         lines.append(f"All {info['files_verified']:,} files are valid.")
     print(escape_control_characters("\n".join(lines)))

@@ -7,8 +7,8 @@ import signal
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -57,6 +57,8 @@ def _parse_arguments(argv: Sequence[str]) -> Namespace:
         parser = commands.add_parser(name, help=help_text.partition("\n")[0], description=help_text)
         parser.set_defaults(run=module.run, show=getattr(module, "show", _show_rows))
         module.configure(parser)
+        help_text = "no progress or notes on standard error; warnings and errors stay"
+        parser.add_argument("--quiet", action="store_true", help=help_text)
     # Only a command's own parser can take options between its positional arguments.
     return parser.parse_intermixed_args(argv[1:]) if selected_commands else main_parser.parse_args(argv)
 
@@ -69,10 +71,24 @@ def _show_rows(rows: Table, args: Namespace) -> None:
     print_rows(rows, args.format)
 
 
+@contextmanager
+def _show_notes(quiet: bool) -> Iterator[None]:
+    """Print the package's log on standard error: with `quiet`, only from the level WARNING."""
+    logger, handler = logging.getLogger("geoindex"), logging.StreamHandler()
+    previous_level = logger.level
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(previous_level)
+
+
 def _execute_command(args: Namespace) -> None:
     """A command's `run` does the work, and its `show` prints the result once the progress bars are gone."""
     try:
-        with closing(Bars()) as args.progress:
+        with closing(Bars(args.quiet)) as args.progress:
             result = args.run(args)
     except BatchFailed as failure:
         args.show(failure.done, args)
@@ -85,7 +101,7 @@ def run(argv: Sequence[str]) -> int:
     """Return the exit status: 0 success, 1 bad input or a failed operation, 2 wrong usage."""
     args = _parse_arguments(argv)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _show_notes(args.quiet):
             warnings.simplefilter("always", GeoindexWarning)
             warnings.showwarning = _show_warning
             _execute_command(args)
@@ -126,9 +142,6 @@ def main() -> None:
     gc.set_threshold(1_000_000)  # importing numba makes many objects and no garbage
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    logger = logging.getLogger("geoindex")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(logging.StreamHandler())
     logging.getLogger("distributed.client").disabled = True  # it logs tracebacks of what is reported anyway
     status = run(sys.argv[1:])
     with suppress(OSError):

@@ -14,8 +14,8 @@ _DELAY_SECONDS = 0.5
 class Bars:
     """A progress callback that shows one task at a time."""
 
-    def __init__(self) -> None:
-        self._show_after = monotonic() + _DELAY_SECONDS if sys.stderr.isatty() else float("inf")
+    def __init__(self, quiet: bool = False) -> None:
+        self._show_after = monotonic() + _DELAY_SECONDS if sys.stderr.isatty() and not quiet else float("inf")
         self._lock = threading.Lock()
         self._display: Any = None
         self._task: tuple[str, Any] = ("", None)

@@ -18,17 +18,17 @@ _DEFAULT_TABLE_TOP = 5
 def configure(parser: ArgumentParser) -> None:
     arguments.add_index(parser, results=True)
     arguments.add_samples(parser)
-    parser.add_argument("--name", help="the sample's name (default: from the files' names)")
-    parser.add_argument("--method", choices=METHODS, default=METHODS[0], help=f"default: {METHODS[0]}")
-    help_text = f"labels and neighbours to show (default: {_DEFAULT_TABLE_TOP} in a table, else all)"
-    parser.add_argument("--top", type=int, metavar="N", help=help_text)
-    help_text = "write the reads that most support the top label"
-    parser.add_argument("--evidence", type=Path, metavar="FILE.fasta", help=help_text)
     help_text = "a label, or a value of the hierarchy, that the sample is said to be from"
     parser.add_argument("--claim", metavar="VALUE", help=help_text)
+    parser.add_argument("--name", help="the sample's name (default: from the files' names)")
+    help_text = f"labels and neighbours to show (default: {_DEFAULT_TABLE_TOP} in a table, else all)"
+    parser.add_argument("--top", type=int, metavar="N", help=help_text)
+    arguments.add_format(parser)
+    help_text = "write the reads that most support the top label"
+    parser.add_argument("--evidence", type=Path, metavar="FILE.fasta", help=help_text)
     arguments.add_tolerance(parser)
     arguments.add_samples_in(parser)
-    arguments.add_format(parser)
+    parser.add_argument("--method", choices=METHODS, default=METHODS[0], help=f"default: {METHODS[0]}")
     arguments.add_options(parser)
     arguments.add_resources(parser, cluster=True)
 
@@ -56,12 +56,13 @@ def _truncate_answer(answer: Answer, count: int | None) -> Answer:
 
 def show(answers: Answers, args: Namespace) -> None:
     count = args.top or (_DEFAULT_TABLE_TOP if args.format == "table" else None)
+    label_count = len(answers[0].ranking) if answers else 0
     answers = Answers(_truncate_answer(answer, count) for answer in answers)
     if args.format == "json":
         print_rows(Table(answer.to_dict() for answer in answers), "json")
     elif args.format == "tsv":
         print_rows(answers.table(), "tsv")
     elif len(answers) == 1:
-        print_answer(answers[0])
+        print_answer(answers[0], label_count)
     elif answers:
         print_batch(answers)

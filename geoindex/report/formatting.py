@@ -1,8 +1,11 @@
-"""Numbers, options and protocol profiles as text."""
+"""Numbers, answers, options and protocol profiles as text, for the report and the terminal."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from geoindex.runtime.formatting import format_count
 from geoindex.settings import format_flag
 
 CLEANING_STEPS = {
@@ -14,7 +17,15 @@ CLEANING_STEPS = {
     "low_quality": "with low-quality bases masked",
 }
 """What each key of the column `cleaning` counts, in fragments."""
+NON_VETO_REASONS = {
+    "ambiguous": "No label has the probability that a call needs.",
+    "unknown_source": "A source that the index lacks is more probable than all its labels together.",
+}
+"""The cause of each `reason_code` that is read from the posterior."""
 _TEXT_FOR_NONE = {"level": "deepest"}
+_SIGN_BY_BOUND = {"lower": "≤ ", "upper": "≥ ", None: ""}
+_MAX_SHOWN_BASES = 24
+_UNNAMED_RANK = re.compile(r"(\w*__)?(NA|unclassified|uncultured|unknown)?", re.IGNORECASE)
 
 
 def format_percent(fraction: float | None) -> str:
@@ -27,6 +38,44 @@ def format_percent(fraction: float | None) -> str:
 def format_probability(value: float) -> str:
     """A probability of exactly 0 or 1 is a floating-point artefact, and is shown as <1% or >99%."""
     return format_percent(min(max(value, 0.001), 0.999))
+
+
+def format_rate(fraction: float) -> str:
+    """Return an error rate as a percentage with one decimal. Only an exact 0 is shown as 0%."""
+    return "<0.1%" if 0 < fraction < 0.001 else f"{round(100 * fraction, 1):g}%"
+
+
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{float(f'{ratio:.2g}'):f}".rstrip("0").rstrip(".")
+
+
+def format_likelihood_ratio(log10_lr: float, bound: str | None) -> str:
+    return _SIGN_BY_BOUND[bound] + format_ratio(10**log10_lr)
+
+
+def shorten_feature_name(name: str) -> str:
+    """Return a sequence's first bases, a lineage's last named rank, or else `name`."""
+    if len(name) > _MAX_SHOWN_BASES and re.fullmatch("[ACGTN]+", name, re.IGNORECASE):
+        return f"{name[:_MAX_SHOWN_BASES]}…"
+    ranks = map(str.strip, reversed(re.split("[;|]", name)))
+    return next((rank for rank in ranks if not _UNNAMED_RANK.fullmatch(rank)), name)
+
+
+def describe_outcomes(answers: Sequence[Mapping[str, Any]]) -> str:
+    """Count `answers`, which are rows of the table `queries`, by outcome and by verdict."""
+    counts = dict.fromkeys(("called", "called at a coarser level", "with candidates only", "with no call"), 0)
+    for answer in answers:
+        has_level = any(level["call"] is not None for level in answer["levels"])
+        has_candidates = answer["candidates"] and answer["summary"] != "no call"
+        conditions = answer["call"] is not None, has_level, bool(has_candidates), True
+        counts[list(counts)[conditions.index(True)]] += 1
+    verdicts = Counter(answer["claim"]["verdict"] for answer in answers if answer["claim"])
+    tallies = {"sample": counts, "claim": {x: verdicts[x] for x in ("supported", "excluded", "inconclusive")}}
+    return "\n".join(
+        f"{format_count(total, noun)}: {', '.join(f'{count:,} {x}' for x, count in tally.items() if count)}."
+        for noun, tally in tallies.items()
+        if (total := sum(tally.values()))
+    )
 
 
 def format_number(value: float | None) -> str:

@@ -31,10 +31,10 @@ def test_every_field_is_in_json_tsv_pandas_and_sql(index, cli, swab):
     arguments = ("query-sample", index.path, *swab, "--sources", "--explain", "--format")
     (row,) = cli(*arguments, "json").rows
     assert set(row) == names
-    assert row["unknown_probability"] + sum(each["probability"] for each in row["ranking"]) == pytest.approx(
-        1
-    )
-    assert sum(each["fraction"] for each in row["sources"]) == pytest.approx(1)
+    assert row["unknown_probability"] + sum(
+        entry["probability"] for entry in row["ranking"]
+    ) == pytest.approx(1)
+    assert sum(entry["fraction"] for entry in row["sources"]) == pytest.approx(1)
     assert row["sources"][-1]["label"] is None
     assert set(row["explanation"][0]["sequence"]) <= set("ACGTN")
 
@@ -66,7 +66,7 @@ def test_terminal_and_report_show_prior_sources_and_explanation(index, cli, swab
         "log10 LR",
         "typicality",
         "Sources",
-        sequence[:30],
+        sequence[:24],
     ):
         assert text in output
     for text in ("(prior 10%)", "log10 LR", "typicality", "Unknown source", sequence, "Measured error rates"):
@@ -79,7 +79,7 @@ def test_evidence_follows_the_explanation(index, swab, tmp_path):
     assert (plain.explanation, plain.sources, plain.options["explain"]) == (None, None, False)
     (answer,) = index.query(swab, options=FULL_OPTIONS, evidence=path)
     lines = gzip.decompress(path.read_bytes()).decode().splitlines()
-    strongest = next(each for each in answer.explanation if each.weight > 0)
+    strongest = next(entry for entry in answer.explanation if entry.weight > 0)
     assert lines[:2] == [f">swab2_1 lead={strongest.weight:g} label=Osaka", strongest.sequence]
     leads = [float(header.split()[1].removeprefix("lead=")) for header in lines[::2]]
     assert leads == sorted(leads, reverse=True) and leads[-1] > 0

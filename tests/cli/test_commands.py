@@ -47,7 +47,7 @@ def test_answers_depend_on_no_thread_count_name_label_or_header(dataset, index, 
     )
     for method in METHODS:
         pairs = zip(
-            *(each.query(sheet=dataset.test_sheet, method=method) for each in (index, other)), strict=True
+            *(target.query(sheet=dataset.test_sheet, method=method) for target in (index, other)), strict=True
         )
         for original, renamed in pairs:
             assert [(labels[x.label], x.score, x.probability) for x in original.ranking] == [
@@ -164,7 +164,7 @@ def test_results_convert_to_pandas(dataset, index):
 )
 def test_usage_error_exits_with_status_2(dataset, cli, tmp_path, arguments, message):
     paths = {"NEW": tmp_path / "new", "INDEX": dataset.index, "READS": dataset.rows[0]["reads1"]}
-    result = cli(*(paths.get(each, each) for each in arguments))
+    result = cli(*(paths.get(argument, argument) for argument in arguments))
     assert (result.status, message in result.err) == (2, True)
     assert not paths["NEW"].exists()
 
