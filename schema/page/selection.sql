@@ -5,7 +5,7 @@ CREATE TEMP TABLE shown_queries AS
 SELECT *, count(*) OVER () AS query_count
 FROM (
     FROM queries
-    QUALIFY row_number() OVER (PARTITION BY sample, method, options, checksums ORDER BY time DESC) = 1
+    QUALIFY row_number() OVER (PARTITION BY sample, method, options, checksums, claim.value ORDER BY time DESC) = 1
 )
 ORDER BY time DESC, query_id
 LIMIT 1000;

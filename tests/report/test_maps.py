@@ -7,11 +7,9 @@ import pytest
 from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 
-from geoindex.evaluation.predictions import compute_great_circle_km
-from geoindex.report.coastlines import iterate_shapes
-from geoindex.report.figures import make_axes, use_report_style
-from geoindex.report.maps import Circle, compute_extent, draw_circle
-from geoindex.report.markers import Point, draw_names
+from geoindex.methods.combined.location import compute_distances_km
+from geoindex.report.figures import Point, draw_names, make_axes, use_report_style
+from geoindex.report.maps import Circle, compute_extent, draw_circle, iterate_shapes
 
 
 @pytest.mark.parametrize("degrees_per_pixel", [0.3, 0.05, 0.01])
@@ -43,8 +41,10 @@ def test_circle_outline_is_at_the_radius_on_both_sides_of_the_date_line(circle):
     _, axes = make_axes(360, 180)
     axes.set(xlim=(-180, 180), ylim=(-90, 90))
     draw_circle(axes, circle)
-    vertices = np.vstack([path.vertices for each in axes.collections[1::2] for path in each.get_paths()])
-    distances = [compute_great_circle_km((y, x), (circle.latitude, circle.longitude)) for x, y in vertices]
+    vertices = np.vstack(
+        [path.vertices for collection in axes.collections[1::2] for path in collection.get_paths()]
+    )
+    distances = compute_distances_km(vertices[:, ::-1], np.array([circle.latitude, circle.longitude]))
     assert distances == pytest.approx([circle.radius * 111.195] * len(distances), rel=0.01)
     assert (vertices[:, 0].min() < -170) == (circle.radius > 1)
 

@@ -2,18 +2,19 @@
 
 import html
 import re
+import shutil
 import subprocess
 import sys
 
+import duckdb
 import numpy as np
 import pytest
 from simulate import write_sheet
 
 from geoindex import Index, Options
-from geoindex.report import curves, formatting, matrices
+from geoindex.report import charts, formatting, maps
 from geoindex.report.contents import read_contents
-from geoindex.report.markers import assign_markers
-from geoindex.report.ordination import compute_ordination
+from geoindex.report.figures import assign_markers
 from geoindex.report.page import write_report
 
 
@@ -31,15 +32,77 @@ def list_figures(page):
     return re.findall(r'<figure id="([^"]*)"', page)
 
 
+@pytest.fixture
+def table_index(table_dataset, tmp_path):
+    return Index.open(shutil.copytree(table_dataset.index, tmp_path / "tables.geoindex"))
+
+
+def test_a_case_opens_with_its_claim_and_maps_its_candidates(table_index, table_dataset):
+    (excluded,), (inconclusive,) = (
+        table_index.query(table_dataset.table, name="Osaka-query", claim=claim)
+        for claim in ("Lisbon", "Kyoto")
+    )
+    page = render_page(table_index)
+    second, first = re.findall("<article.*?</article>", page, re.DOTALL)
+    text, claim = extract_text(first), excluded.claim
+    assert text.startswith("Osaka-queryAll answers The claim that this sample is from Lisbon is excluded")
+    assert f"wrongly excluded {formatting.format_rate(claim.true_exclusion_rate)} of true claims" in text
+    assert f"wrongly supported {formatting.format_rate(claim.false_support_rate)} of false ones" in text
+    assert (
+        "Likelihood ratio ≤ 0.11. A result like this is at least 9 times as probable if the sample is from "
+        "somewhere else as if it is from Lisbon."
+    ) in text
+    assert "Candidates: " + ", ".join(excluded.candidates) in text
+    assert {"Osaka", "Kyoto", "Lisbon (claimed)"} <= set(re.findall("<text[^>]*>([^<]*)", first))
+    assert inconclusive.claim.verdict == "inconclusive"
+    assert "if the sample is from Kyoto as if it is from somewhere else" in extract_text(second)
+    overview = maps.draw_overview_map(read_contents(table_index))
+    assert (
+        {"Lisbon"}
+        <= {name.get_text() for name in overview.axes[0].texts}
+        <= set(read_contents(table_index).labels)
+    )
+
+
+def test_warnings_notes_and_claim_error_rates_are_shown(table_index):
+    (row,) = table_index.evaluate(folds=2).summary
+    text = extract_text(re.sub("<(style|svg).*?</\\1>", "", render_page(table_index), flags=re.DOTALL))
+    (warning,) = table_index.info()[0]["protocol_warnings"]
+    assert f"Answers {warning}" in text
+    assert row["notes"] and " ".join(row["notes"]) in text
+    assert f"{formatting.format_percent(row['coverage'])} coverage" in text
+    assert f"{formatting.format_number(row['median_candidates'])} candidates at the median" in text
+    assert f"{formatting.format_rate(row['true_claims_excluded'])} of true claims wrongly excluded" in text
+    assert (
+        f"{formatting.format_rate(row['false_claims_supported'])} of false claims wrongly supported" in text
+    )
+    assert not re.search(r"k-?mer|\btree|signature|sketch", text)
+
+
+def test_results_without_the_newer_columns_are_shown(table_index, table_dataset):
+    table_index.query(table_dataset.table, name="Lisbon-query")
+    table_index.evaluate(folds=2)
+    with duckdb.connect(table_index.results) as connection:
+        for column in (
+            "queries.candidates",
+            "queries.claim",
+            "queries.refit",
+            "evaluation_predictions.candidates",
+        ):
+            connection.execute("ALTER TABLE {} DROP COLUMN {}".format(*column.split(".")))
+    text = extract_text(page := render_page(table_index))
+    assert "Answer: Lisbon, with probability" in text
+    assert {"map-1", "confusion-1"} <= set(list_figures(page))
+    assert "Candidates:" not in text and "of true claims" not in text
+
+
 def test_a_query_is_summarized_without_local_paths(index, dataset):
     answers = index.query(sheet=dataset.test_sheet)
     page = render_page(index)
     for answer in answers:
         probability = formatting.format_probability(answer.ranking[0].probability)
-        assert (
-            f"{answer.sample} most likely comes from {answer.call}, with probability {probability}."
-            in extract_text(page)
-        )
+        assert f"{answer.sample} {answer.call} {answer.call} {probability}" in extract_text(page)
+        assert f"Answer: {answer.call}, with probability {probability}" in extract_text(page)
         assert f"{answer.neighbours[0].sample} {answer.neighbours[0].label}" in extract_text(page)
     assert {"map", "ordination", "similarity", "host-share"} <= set(list_figures(page))
     assert all(source["checksum"] in page for answer in answers for source in answer.checksums)
@@ -63,7 +126,7 @@ def test_queries_are_shown_after_their_references_are_removed(index, dataset):
     first, *_ = index.query(sheet=dataset.test_sheet, method="sketch")
     index.remove([row["sample"] for row in dataset.rows if row["label"] == first.call])
     page = render_page(index)
-    assert f"{first.sample} is most like {first.call} by the sketch method" in extract_text(page)
+    assert f"Answer: {first.call}, by the sketch method" in extract_text(page)
     assert f"{first.neighbours[0].sample} (since removed)" in extract_text(page)
     assert "The index has changed since." in page
 
@@ -83,24 +146,22 @@ def test_a_few_references_without_coordinates_or_host(dataset, tmp_path, count, 
     (answer,) = index.query(dataset.rows[-1]["reads1"])
     page = render_page(index)
     assert list_figures(page) == expected
-    assert f"gets no call. {answer.reason}" in extract_text(page)
+    assert f"Answer: no call No label is ruled out. {answer.reason}" in extract_text(page)
 
 
 def test_the_ordination_puts_a_sample_among_its_own_label(index, dataset):
     index.query(sheet=dataset.test_sheet)
     contents = read_contents(index)
-    ordination = compute_ordination(contents.profiles)
+    points, variance_fractions = charts.compute_ordination(contents.profiles)
     for query in contents.queries:
-        closest = np.linalg.norm(
-            ordination.points - ordination.locate_query(query["nearest"]), axis=1
-        ).argmin()
+        closest = np.linalg.norm(points - charts.locate_query(points, query["nearest"]), axis=1).argmin()
         assert contents.references[closest]["label"] == query["true_label"]
-    assert ordination.locate_query([{"position": None}]) is None
-    assert ordination.variance_fractions[0] >= ordination.variance_fractions[1] > 0.1
+    assert charts.locate_query(points, [{"position": None}]) is None
+    assert variance_fractions[0] >= variance_fractions[1] > 0.1
 
 
 def test_the_heat_map_holds_each_pair_by_label(index):
-    drawn = matrices.draw_heat_map(read_contents(index)).axes[0].images[0].get_array()
+    drawn = charts.draw_heat_map(read_contents(index)).axes[0].images[0].get_array()
     names = [row["sample"] for row in index.sql("SELECT sample FROM samples ORDER BY label, sample")]
     for pair in index.sql("FROM reference_similarity"):
         one, other = names.index(pair["sample"]), names.index(pair["other_sample"])
@@ -115,10 +176,10 @@ def test_a_sweep_and_its_confusion_matrix_show_the_recorded_figures(index):
     }
     assert len(set(accuracy.values())) > 1
     (run,) = read_contents(index).runs
-    lines = [list(line.get_ydata()) for line in curves.draw_sweep(run).axes[0].lines]
+    lines = [list(line.get_ydata()) for line in charts.draw_sweep(run).axes[0].lines]
     assert lines == [[accuracy[level, 1], accuracy[level, 30]] for level in (1, 2)]
     assert run.best["accuracy"] == max(accuracy.values())
-    assert list(matrices.draw_confusion_matrix(run.best).axes[0].collections[0].get_urls()) == [
+    assert list(charts.draw_confusion_matrix(run.best).axes[0].collections[0].get_urls()) == [
         f"{cell['true_label']} → {cell['predicted']}: {cell['samples']} of 6"
         for cell in evaluation.confusion
         if cell["evaluation_id"] == run.best["evaluation_id"]

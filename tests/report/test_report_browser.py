@@ -33,7 +33,8 @@ def report(dataset, tmp_path_factory):
             directory / "sheet.tsv", [row | {"label": SPECIAL_LABELS[row["label"]]} for row in dataset.rows]
         )
     )
-    index.query(sheet=dataset.test_sheet)
+    for claim in SPECIAL_LABELS.values():
+        index.query(sheet=dataset.test_sheet, claim=claim)
     index.evaluate(folds=3)
     grid = [
         Options(min_match=t, max_labels=m, sum=s)
@@ -73,22 +74,43 @@ def test_every_chart_is_drawn(session):
         *("confusion-1", "labels-1", "success-1", "calibration-1"),
         *("confusion-2", "labels-2", "success-2", "sweep-2"),
     ]
-    assert session.page.locator("#ordination .marker a").count() == 24 + 4
+    assert session.page.locator("#ordination .marker a").count() == 24 + 16
     assert session.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 @pytest.mark.parametrize("label", SPECIAL_LABELS.values())
 def test_labels_are_shown_as_typed(session, label):
-    assert any(f"{label}, with" in text for text in session.page.locator(".query summary").all_inner_texts())
+    assert any(
+        f"{label}, with" in text for text in session.page.locator(".query .headline").all_text_contents()
+    )
     for chart in ("similarity", "host-share", "confusion-1", "labels-1"):
         assert label in session.page.locator(f"#{chart} text").all_text_contents()
-    assert any(
-        text.startswith(f"{label}: swab") for text in session.page.locator("#map text").all_text_contents()
-    )
+    assert label in session.page.locator("#map text").all_text_contents()
+    assert label in session.page.locator("#answers td:nth-child(3)").all_inner_texts()
     assert any(
         text.endswith(f"({label})") for text in session.page.locator("#ordination title").all_text_contents()
     )
-    assert session.page.locator("script").count() == 0
+    assert session.page.locator("script").count() == 1
+
+
+def test_answers_sort_by_text_and_by_number(session):
+    def read_column(title, expression):
+        session.page.locator("#answers th", has_text=title).click()
+        number = session.page.locator("#answers th[aria-sort]").evaluate("header => header.cellIndex")
+        cells = session.page.locator(f"#answers td:nth-child({number + 1})")
+        return cells.evaluate_all(f"cells => cells.map(cell => {expression})")
+
+    verdicts = read_column("Verdict", "cell.innerText")
+    assert verdicts == sorted(verdicts) and len(set(verdicts)) > 1
+    ascending, descending = (read_column("LR", "Number(cell.dataset.value)") for _ in range(2))
+    assert ascending == sorted(ascending) == descending[::-1] != descending
+
+
+def test_a_click_on_a_sample_shows_only_its_case(session):
+    assert session.page.locator(".query:visible").count() == 1
+    session.page.locator("#answers tr", has_text="excluded").get_by_role("link", name="swab3").first.click()
+    (text,) = session.page.locator(".query:visible").all_inner_texts()
+    assert text.startswith("swab3") and "is excluded" in text
 
 
 def test_hovering_over_a_label_highlights_its_references(session):
