@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 from harness import print_header, print_row
-from labelled_collections import Collection, add_collection_arguments, load_collections
+from labelled_collections import Collection, add_collection_arguments, load_collection, read_manifest
 
 from geoindex import Options
 from geoindex.encode.counting import merge_hash_counts
 from geoindex.encode.sample import Encoded, EncodedSample
-from geoindex.methods.combined.method import Combined
-from geoindex.methods.interface import Model, Query
+from geoindex.encode.tables import EncodedTable
+from geoindex.methods.combined.decision import LabelSpace, make_decision
+from geoindex.methods.combined.method import BatchScorer, Combined
 
 PAIRS_PER_FOLD = 12
+OPTIONS = Options(sources=True)
 
 
 def mix_samples(
@@ -35,26 +37,25 @@ def mix_samples(
 
 
 def measure_mixtures(collection: Collection) -> list[str]:
-    references, method, options = collection.references, Combined(), Options(sources=True)
-    generator, variations, is_called, unknown_fractions = np.random.default_rng(0), [], [], []
-    for fold in collection.folds:
-        training = np.flatnonzero(~references.mask(fold))
-        model = Model.from_fit(method.fit(references.subset(training)), references.settings)
-        labels = list(dict.fromkeys(references.labels[training]))
-        pairs = generator.choice(fold[np.isin(references.labels[fold], labels)], (100 * PAIRS_PER_FOLD, 2))
-        for pair in pairs[np.diff(references.labels[pairs]).ravel() != 0][:PAIRS_PER_FOLD]:
-            samples, fractions = [references.samples[index] for index in pair], np.array([0.7, 0.3])
-            uneven, even = (mix_samples(samples, each, generator) for each in (fractions, np.full(2, 0.5)))
-            uneven_scores, even_scores, pure_scores = (
-                method.score(model, Query(sample), [options])[0] for sample in (uneven, even, samples[0])
-            )
-            expected = np.zeros(len(labels) + 1)
-            expected[[labels.index(label) for label in references.labels[pair]]] = fractions
-            variations.append(np.abs(uneven_scores.sources.fractions - expected).sum() / 2)
-            is_called.append(even_scores.get_no_call_reason(options.confidence) is None)
-            unknown_fractions.append(pure_scores.sources.fractions[-1])
-    means = f"{np.mean(variations):.2f}", f"{np.mean(is_called):.0%}", f"{np.mean(unknown_fractions):.2f}"
-    return [str(len(variations)), *means]
+    samples, generator, rows = collection.references.samples, np.random.default_rng(0), []
+    for split in collection.iterate_splits(hide_labels=False):
+        model, known = Combined().fit(split.references), np.flatnonzero(split.labels >= 0)
+        pairs = generator.choice(known, (100 * PAIRS_PER_FOLD, 2))
+        for pair in pairs[np.diff(split.labels[pairs]).ravel() != 0][:PAIRS_PER_FOLD]:
+            parts, fractions = [samples[index] for index in split.queries[pair]], np.array([0.7, 0.3])
+            queries = [
+                mix_samples(parts, ratio, generator) for ratio in (fractions, np.full(2, 0.5))
+            ] + parts[:1]
+            queries = EncodedTable.from_samples(queries) if parts[0].kind == "table" else queries
+            uneven, even, pure = BatchScorer(model, queries).score(OPTIONS, [None] * 3)
+            expected, sources = np.zeros(len(uneven.sources.fractions)), uneven.sources
+            expected[split.labels[pair]] = fractions
+            is_covered = ((sources.low <= expected) & (expected <= sources.high))[split.labels[pair]]
+            decision = make_decision(even, LabelSpace(list(map(str, range(len(expected) - 1)))), OPTIONS)
+            variation = np.abs(sources.fractions - expected).sum() / 2
+            outcomes = decision.reason_code == "mixture", decision.call is not None
+            rows.append((variation, is_covered.mean(), *outcomes, pure.sources.fractions[-1]))
+    return [str(len(rows)), *(f"{value:.2f}" for value in np.mean(rows, axis=0))]
 
 
 def main() -> None:
@@ -62,9 +63,10 @@ def main() -> None:
     add_collection_arguments(parser)
     args = parser.parse_args()
     print_header(
-        "Collection", "Pairs", "70:30, total variation", "50:50, called as one", "Pure, unknown fraction"
+        *("Collection", "Pairs", "70:30, total variation", "70:30, within the interval"),
+        *("50:50, `mixture`", "50:50, called as one", "Unmixed, unknown fraction"),
     )
-    for collection in load_collections(args):
+    for collection in (load_collection(entry, args) for entry in read_manifest(args)):
         print_row(collection.name, *measure_mixtures(collection))
 
 

@@ -1,73 +1,200 @@
-"""Count correct top labels, and correct, wrong and unknown calls, beside four peers on the same folds.
+"""Score the combined method on labelled collections, or with --ablation, variants of its parameters.
 
-The peers classify the samples-by-features matrix of the index. The first two name the label of the nearest
-reference, by the Jaccard index (as Mash does) and by the cosine of the counts (as sourmash does).
+Each label, and then each collection, weighs the same. Variants that change only the calibration, or drop a base
+learner, share the trials of one fit.
 """
 
 import argparse
-from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import fields, replace
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from harness import THREADS, print_header, print_row
-from labelled_collections import COUNT_NAMES, Collection, add_collection_arguments, load_collections
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import normalize
+from labelled_collections import Collection, Split, add_collection_arguments, load_collection, read_manifest
 
+from geoindex import Options
+from geoindex.methods.combined import method
+from geoindex.methods.combined.calibration import fit_calibrator
+from geoindex.methods.combined.decision import VETOES, select_candidates
+from geoindex.methods.combined.learners import Evidence
 from geoindex.methods.combined.parameters import Parameters
+from geoindex.methods.references import select_samples
+from geoindex.runtime.threads import limit_blas_threads
 
-PEER_NAMES = ("Nearest Jaccard", "Nearest cosine", "Random forest", "Logistic regression")
-MAX_FEATURE_COUNT = 10_000
-"""The forest and the regression get this many of the features that two or more samples have."""
+COLUMNS = (
+    *("Top label", "Correct calls", "Wrong calls", "Unknown calls", "Brier", "Rejected", "Coverage"),
+    *("False claims excluded", "False claims supported", "Mixture"),
+)
+CALIBRATION_ALTERNATIVES = {
+    "stacking_holdout_weights": (0.0, 1.0, 0.0),
+    "holdout_weights": (0.0, 1.0, 0.0),
+    "ridge_score_scale": 100.0,
+    "stacking_penalty": 0.0,
+    "sharpness_penalty": 1.0,
+    "temperature_penalty": 1e6,
+    "label_smoothing": 1.0,
+    "open_set_penalty": 0.01,
+    "shift_probability": 0.0,
+    "near_source_weight": 0.0,
+    "near_source_separation": 1e9,
+    "observed_error_weight": 1.0,
+    "scarcity_margin": 0.0,
+    "max_exclusion_ratio": 1e9,
+    "widening_rate": 0.0,
+}
+FIT_ALTERNATIVES = {
+    "max_profile_hashes": 4_000,
+    "max_depth_ratio": 1e9,
+    "first_occurrence_weight": 1.0,
+    "coabundance_group_count": 100,
+    "replicate_distance_ratio": 0.0,
+    "min_batch_effect": 2.0,
+    "ridge_penalty": 0.2,
+}
+"""A value that turns each constant off or, where there is none, moves it far."""
+DEFAULTS, OPTIONS = Parameters(), Options()
 
 
-def count_peer_successes(collection: Collection) -> dict[str, int]:
-    counts, labels = collection.index.feature_matrix().values.astype(np.float32), collection.references.labels
-    presence, unit_rows = counts.sign(), normalize(counts)
-    shared = (presence @ presence.T).toarray()
-    similarities = (
-        shared / (shared.diagonal() + shared.diagonal()[:, None] - shared),
-        (unit_rows @ unit_rows.T).toarray(),
+def iterate_calibration_variants() -> Iterator[tuple[str, Parameters, int | str | None]]:
+    """Yield a name, parameters, and the regression or other base learner to drop."""
+    for number, regression in enumerate(DEFAULTS.regressions):
+        others = DEFAULTS.regressions[:number] + DEFAULTS.regressions[number + 1 :]
+        yield f"Without the `{regression.distance}` regression", replace(DEFAULTS, regressions=others), number
+    yield "Without the TSVQ votes", DEFAULTS, "votes"
+    for name in DEFAULTS.open_set_features:
+        others = tuple(other for other in DEFAULTS.open_set_features if other != name)
+        yield f"Without `{name}`", replace(DEFAULTS, open_set_features=others), None
+    for name, parameters in iterate_alternatives(CALIBRATION_ALTERNATIVES):
+        yield name, parameters, None
+
+
+def iterate_alternatives(alternatives: dict) -> Iterator[tuple[str, Parameters]]:
+    for field in (field for field in fields(DEFAULTS) if field.name in alternatives):
+        value = alternatives[field.name]
+        yield f"`{field.name}` {field.default} → {value}", replace(DEFAULTS, **{field.name: value})
+
+
+def drop_learner(evidence: Evidence, learner: int | str | None) -> Evidence:
+    if isinstance(learner, int):
+        return evidence._replace(ridge_scores=np.delete(evidence.ridge_scores, learner, axis=2))
+    return evidence._replace(votes=evidence.votes * np.nan) if learner else evidence
+
+
+def score_split(collection: Collection, split: Split, fitted: Parameters, variants: list) -> list[np.ndarray]:
+    """Return for each of `variants` a row for each query: whether it is known, its label, and COLUMNS."""
+    with patch.object(method, "fit_calibrator", wraps=fit_calibrator) as spy:
+        model = method.Combined(fitted).fit(split.references)
+    batches = np.array_split(split.queries, len(split.queries) // 128 + 1)
+    scorers = [method.BatchScorer(model, select_samples(collection.references.samples, x)) for x in batches]
+    checks = [scores.checks for scorer in scorers for scores in scorer.score(OPTIONS, [None] * 128)]
+    evidence = Evidence.concatenate([scorer._evidence for scorer in scorers])
+    depths, (trials, *arguments, _) = (
+        np.concatenate([scorer._depths for scorer in scorers]),
+        spy.call_args.args,
     )
-    totals = counts.sum(axis=1)
-    columns = np.flatnonzero(presence.sum(axis=0) > 1)[:MAX_FEATURE_COUNT]
-    fractions = counts[:, columns].toarray() / np.maximum(totals, 1)[:, None]
-    logs = np.log1p(fractions * np.median(totals))
-    classifiers = (
-        (RandomForestClassifier(300, random_state=0, n_jobs=THREADS), fractions),
-        (LogisticRegression(class_weight="balanced", max_iter=500), logs - logs.mean(axis=1, keepdims=True)),
+    labels, rows, results = split.labels, np.arange(len(split.labels)), []
+    for parameters, learner in variants:
+        calibrator = model.calibrator
+        if (parameters, learner) != (fitted, None):
+            calibrator = fit_calibrator(
+                replace(trials, evidence=drop_learner(trials.evidence, learner)), *arguments, parameters
+            )
+        predictions = calibrator.predict(drop_learner(evidence, learner), depths, parameters)
+        posterior = calibrator.compute_posterior(predictions, OPTIONS.unknown_prior, parameters)
+        outcomes = np.column_stack([posterior.levels[0], posterior.unknown])
+        is_confident = posterior.levels[0].max(axis=1) >= OPTIONS.confidence
+        reasons = np.array([
+            next((veto.reason_code for veto in VETOES if veto.applies(*pair)), "")
+            for pair in zip(checks, is_confident, strict=True)
+        ])  # fmt: skip
+        is_called, is_correct = is_confident & (reasons == ""), posterior.levels[0].argmax(axis=1) == labels
+        candidates = (
+            select_candidates(posterior, calibrator.codes, OPTIONS.coverage)[0] | (reasons != "")[:, None]
+        )
+        is_covered, false_counts = (
+            candidates[rows, labels] & (labels >= 0),
+            candidates.shape[1] - (labels >= 0),
+        )
+        columns = (
+            *(labels >= 0, collection.references.labels[split.queries]),
+            *(is_correct, is_called & is_correct, is_called & ~is_correct, is_called),
+            np.square(outcomes).sum(axis=1) + 1 - 2 * outcomes[rows, labels],
+            *((posterior.unknown > 0.5) & (reasons == ""), is_covered),
+            *(
+                1 - (candidates.sum(axis=1) - is_covered) / false_counts,
+                (is_called & ~is_correct) / false_counts,
+            ),
+            reasons == "mixture",
+        )
+        results.append(np.column_stack(columns))
+    return results
+
+
+def average_by_label(rows: np.ndarray) -> np.ndarray:
+    labels = rows[:, 1].astype(int)
+    return np.average(rows[:, 2:], axis=0, weights=1 / np.bincount(labels)[labels])
+
+
+def compute_metrics(rows: np.ndarray) -> np.ndarray:
+    known, unknown, both = (
+        average_by_label(part) for part in (rows[rows[:, 0] == 1], rows[rows[:, 0] == 0], rows)
     )
-    successes = np.zeros(len(PEER_NAMES), int)
-    for test in collection.folds:
-        train = np.setdiff1d(np.arange(len(labels)), test)
-        predictions = [labels[train][matrix[np.ix_(test, train)].argmax(axis=1)] for matrix in similarities]
-        predictions += [
-            model.fit(data[train], labels[train]).predict(data[test]) for model, data in classifiers
-        ]
-        successes += (np.array(predictions) == labels[test]).sum(axis=1)
-    return dict(zip(PEER_NAMES, successes.tolist(), strict=True))
+    brier = (2 * known[4] + unknown[4]) / 3
+    return np.array([*known[:3], unknown[3], brier, *known[5:7], *both[7:9], known[9]])
+
+
+def score_collection(
+    args: argparse.Namespace, fitted: Parameters, variants: list, entry: dict
+) -> list[np.ndarray]:
+    collection = load_collection(entry, args)
+    with limit_blas_threads():
+        results = [score_split(collection, split, fitted, variants) for split in collection.iterate_splits()]
+    return [compute_metrics(np.concatenate(parts)) for parts in zip(*results, strict=True)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_collection_arguments(parser)
-    parser.add_argument("--only", choices=("peers", "geoindex"), help="leave the other columns out")
+    help_text = "print the means of variants: those that share a fit, or those that need their own"
+    parser.add_argument("--ablation", choices=("calibration", "fit"), help=help_text)
+    parser.add_argument("--apart", help="a collection to leave out of the means, and to show by itself")
     args = parser.parse_args()
-    columns = {"samples": "Samples"}
-    columns |= {} if args.only == "geoindex" else {name: name for name in PEER_NAMES}
-    columns |= {} if args.only == "peers" else COUNT_NAMES
-    print_header("Collection", *columns.values())
-    totals = Counter()
-    for collection in load_collections(args):
-        counts = Counter(samples=len(collection.references.labels))
-        counts.update({} if args.only == "geoindex" else count_peer_successes(collection))
-        counts.update({} if args.only == "peers" else collection.count_outcomes(Parameters(), THREADS))
-        print_row(collection.name, *(counts[name] for name in columns))
-        totals.update(counts)
-    print_row("All", *(f"{totals[name]:,}" for name in columns))
-    if totals["confident"]:
-        accuracy = totals["confident_correct"] / totals["confident"]
-        print(f"\nWeighted by the prior, {accuracy:.1%} of the answers given 0.9 or more are correct.")
+    entries = read_manifest(args)
+    names = [entry["directory"].rpartition("/")[2] for entry in entries]
+    runs = [(DEFAULTS, [("Defaults", DEFAULTS, None)])]
+    if args.ablation == "calibration":
+        runs[0][1].extend(iterate_calibration_variants())
+    elif args.ablation:
+        runs = [(fitted, [(name, fitted, None)]) for name, fitted in iterate_alternatives(FIT_ALTERNATIVES)]
+    is_apart = np.array([name == args.apart for name in names])
+    with ProcessPoolExecutor(THREADS) as pool:
+        for number, (fitted, variants) in enumerate(runs):
+            job = partial(score_collection, args, fitted, [variant[1:] for variant in variants])
+            results = np.array(list(pool.map(job, entries)))
+            if fitted == DEFAULTS:
+                print_header("Collection", *COLUMNS)
+                for name, values in [
+                    *zip(names, results[:, 0], strict=True),
+                    ("Mean", results[~is_apart, 0].mean(axis=0)),
+                ]:
+                    print_row(name, *(f"{value:.3f}" for value in values))
+            if args.ablation and not number:
+                print()
+                print_header(
+                    "Variant",
+                    *COLUMNS[:8],
+                    "Lowest coverage",
+                    *[f"{args.apart}: top label, correct and unknown calls"] * int(is_apart.any()),
+                )
+            for (name, *_), values in zip(
+                variants if args.ablation else (), results.swapaxes(0, 1), strict=False
+            ):
+                means = *values[~is_apart, :8].mean(axis=0), values[~is_apart, 6].min()
+                apart = (", ".join(f"{value:.2f}" for value in row[[0, 1, 3]]) for row in values[is_apart])
+                print_row(name, *(f"{value:.3f}" for value in means), *apart)
 
 
 if __name__ == "__main__":

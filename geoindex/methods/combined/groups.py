@@ -1,6 +1,5 @@
 """References that are not independent: replicates found from content, and batches named by the sheet."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
