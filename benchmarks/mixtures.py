@@ -40,7 +40,7 @@ def measure_mixtures(collection: Collection) -> list[str]:
     samples, generator, rows = collection.references.samples, np.random.default_rng(0), []
     for split in collection.iterate_splits(hide_labels=False):
         model, known = Combined().fit(split.references), np.flatnonzero(split.labels >= 0)
-        pairs = generator.choice(known, (100 * PAIRS_PER_FOLD, 2))
+        pairs = generator.choice(known, (100 * PAIRS_PER_FOLD * bool(len(known)), 2))
         for pair in pairs[np.diff(split.labels[pairs]).ravel() != 0][:PAIRS_PER_FOLD]:
             parts, fractions = [samples[index] for index in split.queries[pair]], np.array([0.7, 0.3])
             queries = [

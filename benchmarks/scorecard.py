@@ -1,7 +1,7 @@
 """Score the combined method on labelled collections, or with --ablation, variants of its parameters.
 
-Each label, and then each collection, weighs the same. Variants that change only the calibration, or drop a base
-learner, share the trials of one fit.
+Each label, and then each collection, weighs the same. Variants that change only the calibration, or drop a
+base learner, share the trials of one fit.
 """
 
 import argparse
@@ -63,7 +63,8 @@ def iterate_calibration_variants() -> Iterator[tuple[str, Parameters, int | str 
     for number, regression in enumerate(DEFAULTS.regressions):
         others = DEFAULTS.regressions[:number] + DEFAULTS.regressions[number + 1 :]
         yield f"Without the `{regression.distance}` regression", replace(DEFAULTS, regressions=others), number
-    yield "Without the TSVQ votes", DEFAULTS, "votes"
+    for name in ("mean_similarities", "votes"):
+        yield f"Without `{name}`", DEFAULTS, name
     for name in DEFAULTS.open_set_features:
         others = tuple(other for other in DEFAULTS.open_set_features if other != name)
         yield f"Without `{name}`", replace(DEFAULTS, open_set_features=others), None
@@ -80,7 +81,7 @@ def iterate_alternatives(alternatives: dict) -> Iterator[tuple[str, Parameters]]
 def drop_learner(evidence: Evidence, learner: int | str | None) -> Evidence:
     if isinstance(learner, int):
         return evidence._replace(ridge_scores=np.delete(evidence.ridge_scores, learner, axis=2))
-    return evidence._replace(votes=evidence.votes * np.nan) if learner else evidence
+    return evidence._replace(**{learner: getattr(evidence, learner) * np.nan}) if learner else evidence
 
 
 def score_split(collection: Collection, split: Split, fitted: Parameters, variants: list) -> list[np.ndarray]:

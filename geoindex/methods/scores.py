@@ -45,6 +45,8 @@ class Checks:
     """Sentences that name the property and the remedy."""
     is_uncalibrated: bool = False
     is_mixture: bool = False
+    is_mixture_if_known: bool = False
+    """True if no single label fits, although an unknown source that lies between labels might."""
     has_unknown_fraction: bool = False
     is_limited_by_depth: bool = False
     """True if held-out references were clearly less certain at the sample's depth than at their own."""

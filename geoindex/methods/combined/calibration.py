@@ -71,14 +71,22 @@ def _compute_log_distances(evidence: Evidence) -> Floats:
     return np.log(evidence.distances.astype(np.float64) + _MIN_DISTANCE)
 
 
-def _stack_learners(evidence: Evidence, parameters: Parameters) -> Floats:
-    """Return (n_samples, n_labels, n_learners): the regressions, the nearest reference, and the votes.
+def _stack_learners(evidence: Evidence, parents: Sequence[Ints], parameters: Parameters) -> Floats:
+    """Return the scores (n_samples, n_labels, n_learners), those of the regressions first.
 
-    A hidden label, and the votes of a sample without a tree, are NaN.
+    For each of `parents`, which has each label's value at a coarser level, that value's ridge score is one
+    more learner. A hidden label, and the votes of a sample without a tree, are NaN.
     """
-    others = -_compute_log_distances(evidence), evidence.votes
-    ridge_scores = np.arcsinh(evidence.ridge_scores / parameters.ridge_score_scale)
-    scores = np.concatenate([ridge_scores, np.stack(others, axis=2)], axis=2)
+    ridge_scores = [*np.moveaxis(evidence.ridge_scores, 2, 0)]
+    ridge_scores += [
+        reduce_by_code(np.add, evidence.ridge_scores.mean(axis=2), codes)[:, codes] for codes in parents
+    ]
+    others = (
+        -_compute_log_distances(evidence),
+        np.log(evidence.mean_similarities + _MIN_DISTANCE),
+        evidence.votes,
+    )
+    scores = np.stack([*np.arcsinh(np.array(ridge_scores) / parameters.ridge_score_scale), *others], axis=2)
     scores[np.isinf(evidence.distances)] = np.nan
     return scores
 
@@ -87,6 +95,8 @@ def _stack_learners(evidence: Evidence, parameters: Parameters) -> Floats:
 class Stacking:
     """Which label, given that it is one of them."""
 
+    parents: tuple[Ints, ...]
+    """For each coarser level, the value of each label."""
     offsets: Floats
     """(n_labels, n_learners): the mean score that a label gives other labels' samples. It grows with size."""
     weights: Floats
@@ -101,15 +111,19 @@ class Stacking:
 
     def compute_scores(self, evidence: Evidence, parameters: Parameters) -> Floats:
         """Return (n_samples, n_labels): log probabilities up to a constant."""
-        scores = np.nansum((_stack_learners(evidence, parameters) - self.offsets) * self.weights, axis=2)
+        scores = np.nansum(
+            (_stack_learners(evidence, self.parents, parameters) - self.offsets) * self.weights, axis=2
+        )
         distances = np.clip(self.standardize_distances(evidence), *_TEMPERATURE_RANGE)
         scores *= np.exp(-self.temperature_slope * distances)[:, None]
         return np.where(np.isinf(evidence.distances), -np.inf, scores)
 
 
-def _fit_stacking(evidence: Evidence, labels: Ints, weights: Floats, parameters: Parameters) -> Stacking:
+def _fit_stacking(
+    evidence: Evidence, labels: Ints, weights: Floats, parents: tuple[Ints, ...], parameters: Parameters
+) -> Stacking:
     """Minimise the penalised cross entropy. `weights` sum to the number of independent samples."""
-    scores, is_visible = _stack_learners(evidence, parameters), np.isfinite(evidence.distances)
+    scores, is_visible = _stack_learners(evidence, parents, parameters), np.isfinite(evidence.distances)
     is_true = np.arange(is_visible.shape[1]) == labels[:, None]
     impostor_weights = (weights[:, None] * ~is_true)[:, :, None] * ~np.isnan(scores)
     offsets = np.nansum(impostor_weights * scores, axis=0) / np.maximum(impostor_weights.sum(axis=0), 1e-12)
@@ -146,7 +160,7 @@ def _fit_stacking(evidence: Evidence, labels: Ints, weights: Floats, parameters:
 
     start = np.append(np.full(len(scales), 0.2), 0)
     fitted = minimize_loss(compute_loss, start, [*(_MIN_RIDGE_WEIGHT * is_ridge), 0])
-    return Stacking(offsets, fitted[:-1] * scales, mean, deviation, float(fitted[-1]))
+    return Stacking(parents, offsets, fitted[:-1] * scales, mean, deviation, float(fitted[-1]))
 
 
 class Prediction(NamedTuple):
@@ -228,6 +242,11 @@ def compute_trial_weights(trials: Trials, holdout_weights: Floats, labels: Ints,
     return weights * weights.sum() / np.square(np.bincount(cells, weights)).sum()
 
 
+def _get_parents(codes: Ints, parent_codes: Ints) -> Ints:
+    """Return the parent of each distinct value of `codes`."""
+    return parent_codes[np.unique(codes, return_index=True)[1]]
+
+
 def _fit_calibration(
     trials: Trials, level: int, codes: Sequence[Ints], labels: Ints, groups: Groups, parameters: Parameters
 ) -> Calibration | None:
@@ -253,7 +272,8 @@ def _fit_calibration(
         return compute_trial_weights(selected, all_weights, codes[level][labels[selected.references]], groups)
 
     weights = compute_weights(known, parameters.stacking_holdout_weights)
-    stacking = _fit_stacking(known.evidence, known_values, weights, parameters)
+    parents = tuple(_get_parents(codes[level], coarser) for coarser in codes[level + 1 :])
+    stacking = _fit_stacking(known.evidence, known_values, weights, parents, parameters)
     probabilities = softmax(stacking.compute_scores(evidence, parameters))
     features, distances = _compute_open_set_features(evidence, probabilities, stacking, parameters)
     weights, unknown_weights = (compute_weights(x, parameters.holdout_weights) for x in (known, unknown))
@@ -365,7 +385,7 @@ class Calibrator:
         for level, prediction in enumerate(predictions):
             probabilities = np.zeros(1)
             if level:
-                parents = self.codes[level][np.unique(self.codes[level - 1], return_index=True)[1]]
+                parents = _get_parents(self.codes[level - 1], self.codes[level])
                 probabilities = reduce_by_code(np.add, levels[-1], parents)
             if prediction:
                 prior = 1 - parameters.known_region_prior if level else unknown_prior
@@ -387,8 +407,7 @@ def fit_calibrator(
     parameters: Parameters,
 ) -> Calibrator | None:
     """`labels` and each level of `hierarchy` have the code of each reference."""
-    first_references = np.unique(labels, return_index=True)[1]
-    codes = tuple(level[first_references] for level in (labels, *hierarchy))
+    codes = tuple(_get_parents(labels, level) for level in (labels, *hierarchy))
     by_depth = [trials.select_rows(trials.depth_indices == index) for index in range(len(depths))]
     calibrations = []
     for level in range(len(codes)):

@@ -63,7 +63,7 @@ VETOES = (
     ),
     Veto(
         "mixture",
-        lambda checks, _: checks.is_mixture,
+        lambda checks, is_confident: checks.is_mixture or (checks.is_mixture_if_known and is_confident),
         f"The sample is a mixture of two or more labels. {_SOURCES_HINT}",
     ),
     Veto(

@@ -35,6 +35,8 @@ class Evidence(NamedTuple):
     """(n_samples, n_labels, n_regressions): near 1 among a label's references, and near 0 far from them."""
     distances: Floats32
     """(n_samples, n_labels): to the label's nearest reference; infinite if all are held out."""
+    mean_similarities: Floats32
+    """(n_samples, n_labels): the mean of the first regression's kernel over the label's references."""
     votes: Floats32
     """(n_samples, n_labels): the TSVQ votes for each of the label's references; NaN without a tree."""
     novelties: Floats
@@ -45,13 +47,14 @@ class Evidence(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def select_samples(self, rows: Bools | Ints) -> Evidence:
-        return Evidence(self.ridge_scores[rows], self.distances[rows], self.votes[rows], self.novelties[rows])
+        return Evidence._make(values[rows] for values in self)
 
     def merge_labels(self, codes: Ints) -> Evidence:
         """Return the evidence for coarser values. `codes`, of shape (n_labels,), has each label's value."""
         return Evidence(
             reduce_by_code(np.add, self.ridge_scores, codes),
             reduce_by_code(np.minimum, self.distances, codes),
+            reduce_by_code(np.maximum, self.mean_similarities, codes),
             reduce_by_code(np.maximum, self.votes, codes),
             self.novelties,
         )
@@ -105,16 +108,18 @@ class Learners:
         dtype = np.float32 if holdout else np.float64
         pairs = zip(kernels, self.coefficients, strict=True)
         scores = np.stack([np.matmul(*pair, dtype=dtype) for pair in pairs], axis=2)
-        nearest = distances.values[FOURTH_ROOT]
+        nearest, similarities, sizes = distances.values[FOURTH_ROOT], kernels[0], np.bincount(self.labels)
         if holdout:
             mask, blocks = holdout
             nearest = np.where(mask, np.float32(np.inf), nearest)
+            similarities, sizes = similarities * ~mask, np.bincount(self.labels, ~mask)
             for block in blocks:
                 block_kernels = kernels[block.regression_index].take(block.members, axis=1)
                 scores[:, :, block.regression_index] -= block.compute_correction(block_kernels, mask)
         nearest = reduce_by_code(np.minimum, nearest, self.labels)
+        means = reduce_by_code(np.add, similarities, self.labels) / np.maximum(sizes, 1).astype(np.float32)
         return Evidence(
-            scores.astype(np.float32), nearest, np.full_like(nearest, np.nan), distances.novelties
+            scores.astype(np.float32), nearest, means, np.full_like(nearest, np.nan), distances.novelties
         )
 
 

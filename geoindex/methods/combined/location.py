@@ -1,7 +1,8 @@
-"""Coordinates within the most probable label, and a radius that is read from the posterior."""
+"""Coordinates in the most probable label, and a radius from the posterior and the held-out errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from geoindex.runtime.arrays import Bools, Floats, Floats32, Ints
 EARTH_RADIUS_KM = 6371.0088
 STATED_COVERAGE = 0.9
 _MIN_RADIUS_KM = 1.0
+_ERROR_OFFSET_KM = 30.0
 _MAX_SPREAD_FRACTION = 0.75
 """A radius of more than this fraction of the references' own spread is left out."""
 
@@ -28,20 +30,27 @@ def compute_distances_km(first: Floats, second: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class TrialErrors:
-    """The errors of held-out references, by ascending distance to the label that they were located in."""
+    """The errors of held-out references, by ascending predicted log error."""
 
-    distances: Floats32
+    predictions: Floats
     errors_km: Floats
 
-    def select_errors(self, distances: Floats32, count: int) -> Floats:
-        """Return (n_samples, n_errors): those of the `count` trials around each of `distances`."""
-        count = min(count, len(self.distances))
-        if not count:
-            return np.full((len(distances), 1), np.inf)
-        starts = np.clip(
-            np.searchsorted(self.distances, distances) - count // 2, 0, len(self.distances) - count
-        )
-        return self.errors_km[starts[:, None] + np.arange(count)]
+    def select_errors(self, predictions: Floats, count: int) -> Floats:
+        """Return (n_samples, n_errors): those of the `count` trials around each of `predictions`."""
+        if not (count := min(count, len(self.predictions))):
+            return np.full((len(predictions), 1), np.inf)
+        starts = np.searchsorted(self.predictions, predictions) - count // 2
+        return self.errors_km[np.clip(starts, 0, len(self.predictions) - count)[:, None] + np.arange(count)]
+
+
+class _Estimates(NamedTuple):
+    labels: Ints
+    positions: Floats
+    """(n_samples, 2), in those labels."""
+    extents_km: Floats
+    """(n_samples, n_labels): from the position to each label's furthest reference."""
+    features: Floats
+    """(n_samples, 2): the log extent that the posterior expects, and the log distance to the label."""
 
 
 @dataclass(frozen=True)
@@ -50,60 +59,71 @@ class LocationModel:
     """(n_references, 2), NaN where unknown."""
     labels: Ints
     """(n_references,)"""
+    codes: tuple[Ints, ...]
+    """Each label's value at each level."""
     level_diameters_km: Floats
     """For each level, the median extent of its values that have several sites; 0 for the labels."""
+    error_coefficients: Floats
     known_errors: TrialErrors
-    """In the true label."""
     unknown_errors: TrialErrors
     """With the true label hidden."""
+    max_log_distance: float
+    """The largest of any trial. Nothing is known of an unknown source beyond it."""
 
     def estimate(
-        self,
-        similarities: Floats32,
-        evidence: Evidence,
-        posterior: Posterior,
-        codes: Sequence[Ints],
-        parameters: Parameters,
+        self, similarities: Floats32, evidence: Evidence, posterior: Posterior, parameters: Parameters
     ) -> list[Location | None]:
-        """`similarities` is (n_samples, n_references). `codes` has each label's value at each level."""
-        probabilities, rows = posterior.levels[0], np.arange(len(similarities))
-        labels = _select_labels(posterior, codes)
-        estimates = self.select_positions(similarities, self.labels == labels[:, None], parameters)
-        extents = self.compute_extents(estimates)
-        distances, count = evidence.distances[rows, labels], parameters.radius_trial_count
-        own_errors = np.minimum(
-            self.known_errors.select_errors(distances, count), extents[rows, labels, None]
+        """`similarities` has the shape (n_samples, n_references)."""
+        labels, positions, extents, features = self.locate(similarities, evidence, posterior, parameters)
+        rows, predictions = np.arange(len(labels)), (features * self.error_coefficients).sum(axis=1)
+        known_errors, unknown_errors = (
+            trials.select_errors(predictions, parameters.radius_trial_count)
+            for trials in (self.known_errors, self.unknown_errors)
         )
-        unknown_errors = self.unknown_errors.select_errors(distances, count)
-        unknown_errors[distances > self.unknown_errors.distances.max(initial=0)] = np.inf
-        outcomes = [
-            (own_errors, probabilities[rows, labels, None] / own_errors.shape[1]),
-            (extents, probabilities * (np.arange(probabilities.shape[1]) != labels[:, None])),
-            (unknown_errors, posterior.unknown[:, None] / unknown_errors.shape[1]),
-        ]
-        errors = np.hstack([errors for errors, _ in outcomes])
-        weights = np.hstack([np.broadcast_to(weights, errors.shape) for errors, weights in outcomes])
+        unknown_errors[features[:, 1] > self.max_log_distance] = np.inf
+        sizes = known_errors.shape[1], unknown_errors.shape[1]
+        weights = (np.column_stack([1 - posterior.unknown, posterior.unknown]) / sizes).repeat(sizes, axis=1)
+        errors = np.hstack([known_errors, unknown_errors])
         radii = np.quantile(
             errors, parameters.radius_coverage, axis=1, weights=weights, method="inverted_cdf"
         )
-        for level, level_codes, diameter in zip(
-            posterior.levels, codes, self.level_diameters_km, strict=True
-        ):
-            value = rows, level_codes[labels]
-            limits = np.maximum(reduce_by_code(np.maximum, extents, level_codes)[value], diameter)
-            radii = np.where(level[value] >= STATED_COVERAGE, np.minimum(radii, limits), radii)
-        is_located = np.isfinite(extents).any(axis=0)
-        spreads = np.quantile(extents[:, is_located], STATED_COVERAGE, axis=1) if is_located.any() else 0
+        for level, codes, diameter in zip(posterior.levels, self.codes, self.level_diameters_km, strict=True):
+            limits = np.maximum(reduce_by_code(np.maximum, extents, codes)[rows, codes[labels]], diameter)
+            radii = np.where(level[rows, codes[labels]] >= STATED_COVERAGE, np.minimum(radii, limits), radii)
+        # A label that is wholly outside the radius cannot have more than the remaining probability.
+        is_likely = (posterior.levels[0] > 1 - STATED_COVERAGE) & np.isfinite(extents)
+        radii = np.maximum(
+            radii, self.compute_extents(positions, np.fmin).max(axis=1, where=is_likely, initial=0)
+        )
+        spreads = (
+            np.quantile(extents[:, np.isfinite(extents).any(axis=0)], STATED_COVERAGE, axis=1)
+            if np.isfinite(extents).any()
+            else 0
+        )
         # A label whose references all have one coordinate may be a whole city, so 0 km would be no bound.
-        has_radius = (radii < _MAX_SPREAD_FRACTION * spreads) & ((radii > 0) | (extents[rows, labels] > 0))
+        has_radius = (radii < _MAX_SPREAD_FRACTION * spreads) & (
+            (radii > _MIN_RADIUS_KM) | (extents[rows, labels] > 0)
+        )
         return [
             None
             if np.isnan(latitude)
             else Location(latitude, longitude, max(radius, _MIN_RADIUS_KM) if has else None)
             for (latitude, longitude), radius, has in zip(
-                estimates.tolist(), radii.tolist(), has_radius, strict=True
+                positions.tolist(), radii.tolist(), has_radius, strict=True
             )
         ]
+
+    def locate(
+        self, similarities: Floats32, evidence: Evidence, posterior: Posterior, parameters: Parameters
+    ) -> _Estimates:
+        """A reference whose similarity is minus infinity is left out."""
+        labels = _select_labels(posterior, self.codes)
+        positions = self.select_positions(similarities, self.labels == labels[:, None], parameters)
+        extents, probabilities = self.compute_extents(positions), posterior.levels[0] + 1e-300
+        log_extents = np.log(np.minimum(extents, np.pi * EARTH_RADIUS_KM) + _ERROR_OFFSET_KM)
+        log_distances = np.log(evidence.distances[np.arange(len(labels)), labels].astype(np.float64) + 1e-3)
+        expected = (probabilities * log_extents).sum(axis=1) / probabilities.sum(axis=1)
+        return _Estimates(labels, positions, extents, np.column_stack([expected, log_distances]))
 
     def select_positions(self, similarities: Floats32, is_allowed: Bools, parameters: Parameters) -> Floats:
         """Return (n_samples, 2): the weighted medoid of each sample's nearest allowed references, or NaN."""
@@ -118,12 +138,10 @@ class LocationModel:
         costs = np.sqrt(compute_distances_km(positions[:, :, None], positions[:, None])) * weights[:, None]
         return positions[rows, np.where(weights > 0, np.nansum(costs, axis=2), np.inf).argmin(axis=1)]
 
-    def compute_extents(self, positions: Floats) -> Floats:
+    def compute_extents(self, positions: Floats, operation: np.ufunc = np.fmax) -> Floats:
         """Return (n_positions, n_labels): the distance to each label's furthest reference, or infinity."""
-        extents = reduce_by_code(
-            np.fmax, compute_distances_km(positions[:, None], self.coordinates), self.labels
-        )
-        return np.nan_to_num(extents, nan=np.inf)
+        distances = compute_distances_km(positions[:, None], self.coordinates)
+        return np.nan_to_num(reduce_by_code(operation, distances, self.labels), nan=np.inf)
 
 
 def _select_labels(posterior: Posterior, codes: Sequence[Ints]) -> Ints:
@@ -138,26 +156,38 @@ def _select_labels(posterior: Posterior, codes: Sequence[Ints]) -> Ints:
 def fit_location_model(
     coordinates: Floats,
     labels: Ints,
-    codes: Sequence[Ints],
-    located_trials: Sequence[tuple[Trials, Floats32, Ints]],
+    codes: tuple[Ints, ...],
+    scored_trials: Sequence[tuple[Trials, Floats32, Posterior]],
     parameters: Parameters,
 ) -> LocationModel:
-    """`located_trials` has, for known and for hidden labels: trials, similarities, labels to locate in."""
-    empty = TrialErrors(np.empty(0, np.float32), np.empty(0))
-    model = LocationModel(coordinates, labels, np.zeros(len(codes)), empty, empty)
-    errors = []
-    for trials, similarities, trial_labels in located_trials:
-        is_allowed = (labels == trial_labels[:, None]) & ~trials.masks[trials.mask_indices]
-        estimates = model.select_positions(similarities, is_allowed, parameters)
-        errors_km = compute_distances_km(estimates, coordinates[trials.references])
-        distances = trials.evidence.distances[np.arange(len(trial_labels)), trial_labels]
-        order = np.argsort(distances, kind="stable")
-        order = order[~np.isnan(errors_km[order])]
-        errors.append(TrialErrors(distances[order], errors_km[order]))
+    """`scored_trials` has, for known and then for hidden labels, the trials, similarities and posterior."""
+    empty = TrialErrors(np.empty(0), np.empty(0))
+    model = LocationModel(coordinates, labels, codes, np.zeros(len(codes)), np.zeros(2), empty, empty, 0)
+    results = []
+    for trials, similarities, posterior in scored_trials:
+        visible = np.where(trials.masks[trials.mask_indices], np.float32(-np.inf), similarities)
+        estimates = model.locate(visible, trials.evidence, posterior, parameters)
+        errors = compute_distances_km(estimates.positions, coordinates[trials.references])
+        results.append((estimates.features[~np.isnan(errors)], errors[~np.isnan(errors)]))
+    features, errors = map(np.concatenate, zip(*results, strict=True))
+    design = np.column_stack([features, np.ones(len(errors))])
+    coefficients = np.maximum(
+        np.linalg.lstsq(design, np.log(errors + _ERROR_OFFSET_KM), rcond=1e-6)[0][:2], 0.01
+    )
+    known_errors, unknown_errors = (
+        TrialErrors(np.sort(part @ coefficients), part_errors[np.argsort(part @ coefficients, kind="stable")])
+        for part, part_errors in results
+    )
     located = np.flatnonzero(~np.isnan(coordinates[:, 0]))
     for level, level_codes in enumerate(codes[1:], start=1):
         values, firsts = np.unique(level_codes[labels[located]], return_index=True)
         extents = reduce_by_code(np.maximum, model.compute_extents(coordinates[located[firsts]]), level_codes)
         diameters = extents[np.arange(len(values)), values]
         model.level_diameters_km[level] = np.median(diameters[diameters > 0]) if diameters.any() else np.inf
-    return replace(model, known_errors=errors[0], unknown_errors=errors[1])
+    return replace(
+        model,
+        error_coefficients=coefficients,
+        known_errors=known_errors,
+        unknown_errors=unknown_errors,
+        max_log_distance=float(features[:, 1].max(initial=-np.inf)),
+    )

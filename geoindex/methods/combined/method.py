@@ -63,6 +63,7 @@ class HeldOut:
     references: Ints
     ridge_scores: Floats32
     distances: Floats32
+    mean_similarities: Floats32
     votes: Floats32
     novelties: Floats
 
@@ -93,7 +94,9 @@ class CombinedModel:
 
     def compute_trial_posterior(self, trials: HeldOut, unknown_prior: float) -> Posterior:
         assert self.calibrator
-        evidence = Evidence(trials.ridge_scores, trials.distances, trials.votes, trials.novelties)
+        evidence = Evidence(
+            trials.ridge_scores, trials.distances, trials.mean_similarities, trials.votes, trials.novelties
+        )
         predictions = self.calibrator.predict(
             evidence, np.full(len(trials.references), np.inf), self.parameters
         )
@@ -161,13 +164,12 @@ def fit_model(
                 return model
             rows = np.zeros(len(labels), np.int64)
             rows[selected] = np.arange(len(selected))
-            top_labels = model.compute_trial_posterior(held_out[1], 0).levels[0].argmax(axis=1)
-            located_trials = [
-                (known, projections[rows[known.references]], labels[known.references]),
-                (unknown, projections[rows[unknown.references]], top_labels),
+            scored_trials = [
+                (part, projections[rows[part.references]], model.compute_trial_posterior(stored, 0))
+                for part, stored in zip((known, unknown), held_out, strict=True)
             ]
             location = fit_location_model(
-                references.coordinates, labels, calibrator.codes, located_trials, parameters
+                references.coordinates, labels, calibrator.codes, scored_trials, parameters
             )
             return replace(model, location=location)
     return CombinedModel(*fields, fit_mixture_model(runner, None), centroids)
@@ -207,7 +209,7 @@ class BatchScorer:
                 self._predictions, options.unknown_prior, model.parameters
             )
             locations = model.location and model.location.estimate(
-                self._similarities, self._evidence, posterior, model.calibrator.codes, model.parameters
+                self._similarities, self._evidence, posterior, model.parameters
             )
         results = []
         for row, (sample, checks) in enumerate(zip(self._samples, self._checks, strict=True)):
@@ -297,13 +299,13 @@ class BatchScorer:
             self._sources.unknown_fractions.T,
             parameters.unknown_fraction_range,
         )
+        is_testable = ~is_limited_by_depth & model.scale.has_abundance  # the test is calibrated at full depth
         flags = {
             "resembles_control": resembles_control,
             "is_too_shallow": is_too_shallow,
-            "is_mixture": self._sources.is_mixture & model.scale.has_abundance,
-            "has_unknown_fraction": (lows >= min_low)
-            & (estimates <= max_estimate)
-            & model.scale.has_abundance,
+            "is_mixture": self._sources.is_mixture[:, 1] & is_testable,
+            "is_mixture_if_known": self._sources.is_mixture[:, 0] & is_testable,
+            "has_unknown_fraction": (lows >= min_low) & (estimates <= max_estimate) & is_testable,
             "is_limited_by_depth": is_limited_by_depth,
         }
         checks = [

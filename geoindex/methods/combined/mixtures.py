@@ -49,6 +49,7 @@ class Sources(NamedTuple):
     unknown_fractions: Floats
     """(n_samples, 3): the estimate, and its lower and upper bound."""
     is_mixture: Bools
+    """(n_samples, 2): by each of `MixtureModel.tests`."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ class MixtureModel:
     """(n_regressions,): a label's fraction is proportional to the product of its scores to these powers."""
     angle_error: float
     """The half-width of an interval of arcsin(sqrt(fraction))."""
-    test_coefficients: Floats | None
-    """Log odds of a mixture, less the threshold. None if no reference could be held out."""
+    tests: tuple[Floats, ...]
+    """Log odds of a mixture, less a threshold: against known sources, and against unknown ones too."""
     excess_baselines: Floats
     """(n_labels, len(_EXCESS_QUANTILES))"""
     surveyed_count: int
@@ -116,10 +117,10 @@ class MixtureModel:
         estimate, low, high = np.clip((excess - baselines[:, :3]) / ranges, 0, 1).T
         estimate = np.where(excess[:, 0] == 1, 1, estimate * (excess[:, 0] > baselines[:, 3]))
         high = np.maximum(np.maximum(high, estimate), _MIN_UNKNOWN_HIGH)
-        is_mixture = np.zeros(len(profiles), np.bool_)
-        if self.test_coefficients is not None:
-            is_mixture = predict_log_odds(self.compute_test_features(evidence), self.test_coefficients) > 0
-            is_mixture &= estimate <= parameters.unknown_fraction_range[1]
+        is_mixture = np.zeros((len(profiles), 2), np.bool_)
+        for number, coefficients in enumerate(self.tests):
+            is_mixture[:, number] = predict_log_odds(self.compute_test_features(evidence), coefficients) > 0
+        is_mixture[estimate > parameters.unknown_fraction_range[1]] = False
         return Sources(fractions, np.column_stack([estimate, np.minimum(low, estimate), high]), is_mixture)
 
     def add_intervals(self, sources: Sources, row: int, count_per_fragment: float | None) -> SourceFractions:
@@ -178,7 +179,7 @@ def fit_mixture_model(runner: TrialRunner, trials: Trials | None) -> MixtureMode
     model = MixtureModel(
         2 * is_linear / max(is_linear.sum(), 1),
         _UNCALIBRATED_ANGLE_ERROR,
-        None,
+        (),
         np.tile([0.0, 1.0, 0.0, 0.0], (runner.references.label_count, 1)),
         len(profiles.counts) + 1 if runner.references.samples[0].kind == "table" else _SURVEYED_HASH_COUNT,
         float(np.median(profiles.hashes_per_fragment)) - 1,
@@ -201,7 +202,19 @@ def fit_mixture_model(runner: TrialRunner, trials: Trials | None) -> MixtureMode
         model = replace(
             model,
             angle_error=float(np.quantile(errors[targets > 0], _INTERVAL_COVERAGE)),
-            test_coefficients=_fit_mixture_test(model, mixed, trials, parameters),
+            tests=tuple(
+                _fit_mixture_test(
+                    model,
+                    mixed,
+                    trials.select_rows(
+                        (trials.holdouts < end)
+                        & (trials.holdouts != Holdout.LABEL_NEIGHBOURS)
+                        & (trials.depth_indices == 0)
+                    ),
+                    parameters,
+                )
+                for end in (Holdout.LABEL, Holdout.LABEL + 1)
+            ),
         )
     fractions = model.compute_fractions(pure.evidence)[:, labels] * ~pure.masks[pure.mask_indices]
     profiles = profiles.select_samples(pure.references)
@@ -251,22 +264,19 @@ def _fit_exponents(evidence: Evidence, targets: Floats, weights: Floats, start: 
     return minimize_loss(compute_loss, start, [0] * len(start))
 
 
-def _fit_mixture_test(model: MixtureModel, mixed: Evidence, trials: Trials, parameters: Parameters) -> Floats:
-    """Tell `mixed` from the unmixed `trials`, those of hidden labels included. Few of them may pass."""
-    unmixed = trials.select_rows(trials.holdouts <= Holdout.LABEL)
+def _fit_mixture_test(
+    model: MixtureModel, mixed: Evidence, unmixed: Trials, parameters: Parameters
+) -> Floats:
+    """Tell `mixed` from the `unmixed` trials, few of which may pass the threshold."""
     positives, negatives = model.compute_test_features(mixed), model.compute_test_features(unmixed.evidence)
-    is_full_depth = unmixed.depth_indices == 0
-    counts = len(positives), int(is_full_depth.sum())
+    counts = len(positives), len(negatives)
     coefficients = fit_logistic_regression(
-        np.vstack([positives, negatives[is_full_depth]]),
+        np.vstack([positives, negatives]),
         np.repeat([True, False], counts),
         np.repeat([1, counts[0] / counts[1]], counts),
         parameters.open_set_penalty,
         lower_bound=None,
     )
-    log_odds, quantile = predict_log_odds(negatives, coefficients), 1 - parameters.mixture_false_positive_rate
-    limits = (
-        np.quantile(values, quantile, method="higher") for values in (log_odds, log_odds[is_full_depth])
-    )
-    coefficients[-1] -= max(np.log(parameters.min_mixture_odds), *limits)
+    limit = np.quantile(predict_log_odds(negatives, coefficients), 1 - parameters.mixture_false_positive_rate)
+    coefficients[-1] -= max(np.log(parameters.min_mixture_odds), limit)
     return coefficients

@@ -127,7 +127,7 @@ class Parameters:
     # Mixtures
     mixture_trial_count: int = 160
     mixture_false_positive_rate: float = 0.005
-    min_mixture_odds: float = 10.0
+    min_mixture_odds: float = 8.0
     abundance_tolerance: float = 2.0
     """The factor by which a known source may exceed a feature's highest abundance in its references."""
     foreign_excess: tuple[float, ...] = (0.87, 1.0, 0.55)
