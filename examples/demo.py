@@ -1,4 +1,4 @@
-"""Simulate a few cities, index them, query some swabs, and print an SQL report.
+"""Simulate a few cities, index them, query some swabs, test their claimed origins, and print an SQL report.
 
 Usage: python examples/demo.py [DIRECTORY]. Without a directory, nothing is kept.
 """
@@ -19,11 +19,22 @@ NEIGHBOURS = {
     "Santos": ("São Paulo", -23.96, -46.33),
 }
 """A second city in each country: the city that it resembles, and its own coordinates."""
-SWAB_ORIGINS = {"swab1": "Osaka", "swab2": "Lisbon", "swab3": "São Paulo", "swab4": "Oslo"}
+BORDER_PAIRS = (("Kinshasa", "Brazzaville"), ("Detroit", "Windsor"))
+"""The cities of a second index. Those of a pair share a river, and are simulated with equal abundances."""
+SWABS = {"swab1": ("Osaka", "Japan"), "swab2": ("Lisbon", "Nairobi"), "swab3": ("Oslo", "")}
+"""The true and the claimed origin of each swab in queries.tsv."""
+INTRODUCTION = """\
+The reads are simulated.
+swab1 is from Osaka.
+swab2 is from Lisbon, but is claimed to be from Nairobi.
+swab3 is from Oslo, which the index lacks.
+swab4 is from Hiroshima, which the index lacks, and which resembles Osaka.
+swab5 is half Lisbon and half Nairobi.
+swab6 is from Kinshasa, which in a second index has the same abundances as Brazzaville."""
 
 
 def write_inputs(survey: Survey) -> None:
-    """Write the reads, references.tsv and queries.tsv."""
+    """Write the reads, references.tsv, border.tsv and queries.tsv."""
     references = [row | {"country": COUNTRIES[row["label"]]} for row in survey.write_references(per_city=10)]
     for city, (near, latitude, longitude) in NEIGHBOURS.items():
         site = {"country": COUNTRIES[near], "latitude": latitude, "longitude": longitude}
@@ -31,10 +42,18 @@ def write_inputs(survey: Survey) -> None:
             survey.write_sample(f"{city}-{number}", city, near=near) | site for number in range(10)
         ]
     write_sheet(survey.directory / "references.tsv", references)
-    swabs = [survey.write_sample(name, city) for name, city in SWAB_ORIGINS.items()]
+    border_references = [
+        survey.write_sample(f"{city}-{number}", pair[0]) | {"label": city}
+        for pair in BORDER_PAIRS
+        for city in pair
+        for number in range(10)
+    ]
+    write_sheet(survey.directory / "border.tsv", border_references)
+    swabs = [survey.write_sample(name, city) | {"claim": claim} for name, (city, claim) in SWABS.items()]
     write_sheet(survey.directory / "queries.tsv", swabs)
-    survey.write_sample("swab5", "Hiroshima", near="Osaka")
-    survey.write_mixture("swab6", {"Lisbon": 1200, "Nairobi": 800})
+    survey.write_sample("swab4", "Hiroshima", near="Osaka")
+    survey.write_mixture("swab5", {"Lisbon": 1000, "Nairobi": 1000})
+    survey.write_sample("swab6", "Kinshasa")
 
 
 def run_demo(directory: Path) -> None:
@@ -42,28 +61,26 @@ def run_demo(directory: Path) -> None:
         print(f"\n$ geoindex {shlex.join(arguments)}", flush=True)
         subprocess.run([sys.executable, "-m", "geoindex", *arguments], cwd=directory, check=True)
 
-    def query_swab(name: str, *flags: str) -> None:
+    def query_swab(index: str, name: str, *flags: str) -> None:
         run_geoindex("query-sample", index, f"reads/{name}_R1.fastq.gz", f"reads/{name}_R2.fastq.gz", *flags)
 
-    survey, index = Survey(directory), "cities.geoindex"
+    survey, index = Survey(directory, spread=0.4), "cities.geoindex"
     write_inputs(survey)
-    print(
-        "The reads are simulated. The index lacks Oslo (swab4), and Hiroshima (swab5), which resembles Osaka."
-    )
-    print("swab6 is 60% Lisbon and 40% Nairobi.")
+    print(INTRODUCTION)
     host = survey.write_host().name
     run_geoindex(
         "build-index", index, "references.tsv", "--exclude", host, "--hierarchy", "country", "--force"
     )
-    query_swab("swab1", "--top", "3")
-    run_geoindex("query-sample", index, "--sheet", "queries.tsv", "--top", "2")
-    query_swab("swab5", "--top", "2")
-    query_swab("swab6", "--sources", "--top", "2")
+    query_swab(index, "swab1", "--top", "3")
+    query_swab(index, "swab2", "--claim", "Nairobi", "--top", "2")
+    query_swab(index, "swab4", "--top", "2")
+    query_swab(index, "swab5", "--sources", "--top", "2")
+    run_geoindex("query-sample", index, "--sheet", "queries.tsv")
     run_geoindex("evaluate", index)
-    report = (
-        "SELECT sample, true_label, call, probability FROM query_history WHERE true_label NOTNULL ORDER BY 1"
-    )
+    report = "SELECT DISTINCT sample, call, claim, verdict FROM query_history WHERE claim NOTNULL ORDER BY 1"
     run_geoindex("sql", index, report)
+    run_geoindex("build-index", "border.geoindex", "border.tsv", "--exclude", host, "--force")
+    query_swab("border.geoindex", "swab6", "--top", "3")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,3 +33,17 @@ def test_scorecard_counts_top_labels_for_geoindex_and_peers(dataset, tmp_path):
     sample_count, *peer_counts, correct_top_count = map(int, row[1:7])
     assert sample_count == correct_top_count == 12
     assert max(peer_counts) >= 10
+
+
+def test_demo_shows_a_call_a_region_candidates_a_mixture_and_an_excluded_claim(tmp_path):
+    output = run_script("examples/demo.py", tmp_path)
+    for expected in (
+        "simulated",
+        "swab1: Osaka\n",
+        "swab2: Lisbon\nClaim: Nairobi is excluded",
+        "swab4: Japan, site uncertain",
+        "swab5: no call",
+        "[mixture]",
+    ):
+        assert expected in output
+    assert re.search("swab6: (Kinshasa or Brazzaville|Brazzaville or Kinshasa)", output)
