@@ -187,7 +187,13 @@ def print_text(text: str, style: str | None = None, wrap: bool = False) -> None:
 def print_tsv(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     writer = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
     writer.writerow(map(_to_tsv_cell, columns))
-    writer.writerows(map(_to_tsv_cell, row) for row in rows)
+    values: list[Any] = [None] * len(columns)
+    cells = values.copy()
+    for row in rows:
+        for number, value in enumerate(row):
+            if value is not values[number]:  # the rows of one answer share its lists
+                values[number], cells[number] = value, _to_tsv_cell(value)
+        writer.writerow(cells)
 
 
 def print_rows(table: Table, output_format: str) -> None:

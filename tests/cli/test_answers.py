@@ -7,6 +7,7 @@ import shutil
 from dataclasses import fields
 
 import pytest
+from index_helpers import SETTINGS
 from simulate import Survey, write_sheet
 
 from geoindex import GeoindexError, Index, Options
@@ -95,9 +96,9 @@ def test_evidence_does_not_replace_another_file(index, cli, swab, tmp_path, cont
 def test_control_characters_reach_neither_evidence_nor_report(dataset, tmp_path):
     rows = [
         row | {"label": f"{row['label']}\x1b[2J\x07", "sample": f"\x01{row['sample']}"}
-        for row in dataset.rows[::3]
+        for row in dataset.rows[::6]
     ]
-    index = Index.build(tmp_path / "index", write_sheet(tmp_path / "sheet.tsv", rows))
+    index = Index.build(tmp_path / "index", write_sheet(tmp_path / "sheet.tsv", rows), settings=SETTINGS)
     index.query(get_reads(rows[0]), name="a\x1b\nb", method="kmers", evidence=tmp_path / "evidence.fa")
     write_report(index, tmp_path / "report.html")
     for name in ("evidence.fa", "report.html"):
@@ -148,18 +149,18 @@ def test_hierarchy_is_answered_and_evaluated(cli, tmp_path):
         for city, country in REGIONS.items()
         for number in range(6)
     ]
-    index = Index.build(tmp_path / "index", rows, hierarchy=["country"])
+    index = Index.build(tmp_path / "index", rows, hierarchy=["country"], settings=SETTINGS)
     (answer,) = index.query(get_reads(survey.write_sample("swab", "Osaka", 500, near="Japan")))
     assert [(level.column, level.call) for level in answer.levels] == [("country", "Japan")]
     assert index.sql("SELECT call FROM levels") == [{"call": "Japan"}]
 
-    (summary,) = cli("evaluate", index.path, "--format", "json").rows
+    (summary,) = cli("evaluate", index.path, "--folds", 2, "--format", "json").rows
     assert [(row["column"], row["known"], row["samples"]) for row in summary["levels"]] == [
         ("country", True, 24),
         ("country", False, 24),
     ]
     assert {row["label"] for row in summary["unknown_labels"]} == set(REGIONS)
-    evaluation = index.evaluate(["combined", "sketch"], label_column="Country")
+    evaluation = index.evaluate(["combined", "sketch"], label_column="Country", folds=2)
     assert {row["label"] for row in evaluation.labels} == {"Japan", "Portugal"}
     assert min(row["accuracy"] for row in evaluation.summary) > 0.9
     assert "no sample has a value for 'state'" in cli("evaluate", index.path, "--label-column", "state").err

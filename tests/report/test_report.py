@@ -81,7 +81,7 @@ def test_warnings_notes_and_claim_error_rates_are_shown(table_index):
 
 def test_results_without_the_newer_columns_are_shown(table_index, table_dataset):
     table_index.query(table_dataset.table, name="Lisbon-query")
-    table_index.evaluate(folds=2)
+    table_index.evaluate("sketch")
     with duckdb.connect(table_index.results) as connection:
         for column in (
             "queries.candidates",

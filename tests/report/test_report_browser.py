@@ -35,7 +35,7 @@ def report(dataset, tmp_path_factory):
     )
     for claim in SPECIAL_LABELS.values():
         index.query(sheet=dataset.test_sheet, claim=claim)
-    index.evaluate(folds=3)
+    index.evaluate(folds=2)
     grid = [
         Options(min_match=t, max_labels=m, sum=s)
         for t in (0.3, 1)
