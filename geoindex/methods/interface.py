@@ -1,11 +1,9 @@
 """The interface of a method: fit a model, load it from a build, and score a batch of samples with it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from numpy.typing import NDArray
 
 from geoindex.encode.sample import Encoded, SampleKind
 from geoindex.encode.scan import FragmentConsumer
@@ -17,8 +15,6 @@ from geoindex.methods.serialization import ModelFile, read_model_file
 from geoindex.runtime.arrays import Bools
 from geoindex.settings import Settings
 from geoindex.store.build import Build
-
-type Arrays = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ type OptionGridByMethod = Mapping[str, Sequence[Options]]
 _REFERENCES_PER_GIB = 8_000
 """Bounds how many fits run at once within the memory budget."""
 DEFAULT_FOLD_COUNT = 5
-"""For a method that refits: this many folds of references, and at most this many of whole labels."""
+"""Unless a method is downdatable: this many folds of references, and at most this many of whole labels."""
 
 
 @dataclass(frozen=True)

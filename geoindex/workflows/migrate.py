@@ -1,4 +1,4 @@
-"""Upgrading an index of an older format or model version, by refitting it from its stored samples."""
+"""Upgrading an index of an older format or model version, by rebuilding it from its stored samples."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -26,19 +26,19 @@ class MigratedBuild:
     """Holds the build if the index could not be written. It is deleted with this object."""
 
 
-def _refit_build(writer: IndexWriter, old: Build) -> None:
-    writer.refit(old, [entry.sample for entry in old.catalog.entries])
+def _rebuild_models(writer: IndexWriter, old: Build) -> None:
+    writer.rebuild_models(old, [entry.sample for entry in old.catalog.entries])
 
 
 def _migrate_to_temporary_directory(layout: IndexDirectory, resources: Resources) -> MigratedBuild:
     directory = create_temporary_directory(resources.scratch)
     writer = IndexWriter(replace(layout, build_root=Path(directory.name)), resources)
 
-    def refit_manifest(manifest: BuildManifest) -> MigratedBuild:
-        _refit_build(writer, Build(layout, manifest))
+    def migrate_build(manifest: BuildManifest) -> MigratedBuild:
+        _rebuild_models(writer, Build(layout, manifest))
         return MigratedBuild(manifest, writer.layout, directory)
 
-    return open_current_build(layout, refit_manifest)
+    return open_current_build(layout, migrate_build)
 
 
 def migrate_index(layout: IndexDirectory, resources: Resources) -> MigratedBuild:
@@ -48,7 +48,7 @@ def migrate_index(layout: IndexDirectory, resources: Resources) -> MigratedBuild
         with writer.lock_current_build() as old:
             if not old.manifest.is_up_to_date(MODEL_VERSION):
                 _logger.info("Upgrading the index from its stored samples. This happens once.")
-                _refit_build(writer, old)
+                _rebuild_models(writer, old)
             return MigratedBuild(layout.read_manifest(), layout)
     except (WriteError, LockTimeoutError) as error:
         warn(f"The index is of an older version, and is upgraded for this run only. {error}")

@@ -6,8 +6,14 @@ from hypothesis import strategies as st
 from geoindex.encode.signatures import normalize_rows
 from geoindex.methods.signatures.centroids import Centroids
 from geoindex.methods.signatures.graph import Graph, build_graph, update_graph
-from geoindex.methods.signatures.search import Neighbours, search_exactly, search_graph
-from geoindex.methods.signatures.votes import cast_votes, compute_held_out_votes, compute_label_votes
+from geoindex.methods.signatures.votes import (
+    Neighbours,
+    cast_votes,
+    compute_held_out_votes,
+    compute_label_votes,
+    search_exactly,
+    search_graph,
+)
 from geoindex.runtime.disk_arrays import make_readonly_view
 
 ALL_POINTS = slice(None)

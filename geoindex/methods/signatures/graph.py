@@ -8,7 +8,7 @@ hnswlib reads and writes only whole files. Its file is stored as a dataset of th
 checksum then covers it, and passes through a temporary file.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from math import isqrt
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from geoindex.encode.signatures import normalize_rows
-from geoindex.methods.interface import Arrays
 from geoindex.runtime.arrays import Bytes, Floats32, Ints
 
 _HNSW_M = 24
@@ -38,15 +37,6 @@ class GraphLinks:
     """(n_nodes,): each node's row of the centroids, or -1 if it was removed."""
     radii: Floats32
     """(n_centroids,): each row's distance from `origin`."""
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays, level: int) -> GraphLinks | None:
-        """Return None if the `level` has no graph."""
-        names = [f"graph_{field.name}{level}" for field in fields(cls)]
-        return cls(*(arrays[name] for name in names)) if names[0] in arrays else None
-
-    def to_arrays(self, level: int) -> Arrays:
-        return {f"graph_{name}{level}": array for name, array in vars(self).items()}
 
 
 def _create_index(dimensions: int) -> Any:

@@ -20,8 +20,7 @@ from geoindex.methods.signatures.centroids import (
 )
 from geoindex.methods.signatures.graph import GraphLinks, build_graph, update_graph
 from geoindex.methods.signatures.options import SignatureOptions
-from geoindex.methods.signatures.search import Neighbours, search_exactly, search_graph
-from geoindex.methods.signatures.votes import cast_votes
+from geoindex.methods.signatures.votes import Neighbours, cast_votes, search_exactly, search_graph
 from geoindex.runtime.arrays import Bools, Floats32, Ints
 from geoindex.runtime.formatting import format_count
 from geoindex.settings import Settings

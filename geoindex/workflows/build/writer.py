@@ -1,4 +1,4 @@
-"""Build, add, remove and refit are one operation: encode what is missing, write a new build, switch to it."""
+"""Build, add, remove and upgrade are one operation: encode what is missing, write a build, switch to it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -185,9 +185,11 @@ class IndexWriter:
                 listing = format_truncated_list(unknown_names)
                 raise GeoindexError(f"{self.layout.root} has no sample {listing}. Nothing was removed.")
             removed_names = set(names)
-            self.refit(old, [entry.sample for name, entry in entries.items() if name not in removed_names])
+            self.rebuild_models(
+                old, [entry.sample for name, entry in entries.items() if name not in removed_names]
+            )
 
-    def refit(self, old: Build, samples: Sequence[Sample]) -> None:
+    def rebuild_models(self, old: Build, samples: Sequence[Sample]) -> None:
         """Write a build of `samples`, all of which are in `old`. The caller holds any lock."""
         cache = self._make_cache(old.catalog, old.open_filters(), old)
         self._commit(old.catalog, samples, self._open_samples(cache, samples, old), cache, old)
