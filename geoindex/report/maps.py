@@ -251,6 +251,8 @@ def draw_query_map(contents: Contents, query: Row) -> Figure | None:
     )
     if not sites:
         return None
+    if len(sites) == 1 and not circles:  # one point has no scale, so show a degree around it
+        sites = {replace(sites.pop(), radius=1)}
     extent, height = compute_extent(
         [*sites, *circles], _QUERY_MAP_WIDTH, _QUERY_MAP_HEIGHT, _QUERY_MAP_HEIGHT
     )
