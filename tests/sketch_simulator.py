@@ -1,13 +1,14 @@
 """Simulated sketches, for tests of the combined method that need no reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from geoindex import Options, Resources, Settings
 from geoindex.encode.sample import MAX_HASH, EncodedSample, Provenance, Sketch
-from geoindex.methods.combined.method import Combined
-from geoindex.methods.interface import Model, Query
+from geoindex.encode.tables import EncodedTable
+from geoindex.methods.combined.decision import LabelSpace, make_decision
+from geoindex.methods.combined.method import BatchScorer, Combined
 from geoindex.methods.references import References, factorize
 
 SPECIES_COUNT = 60
@@ -53,16 +54,34 @@ class SketchSimulator:
         return fit_samples([self.draw_sample(label, **options) for label in labels], labels, parameters)
 
 
+def stack_samples(samples):
+    return EncodedTable.from_samples(samples) if samples[0].kind == "table" else samples
+
+
 def fit_samples(samples, labels, parameters=None, controls=(), threads=1, **fields):
     groups, resources = np.arange(len(samples)), Resources(threads=threads)
-    references = References(samples, factorize(labels), groups, controls, Settings(), resources, **fields)
-    return Model.from_fit(Combined(parameters).fit(references), Settings())
+    references = References(
+        stack_samples(samples), factorize(labels), groups, controls, Settings(), resources, **fields
+    )
+    return Combined(parameters).fit(references)
+
+
+def score_samples(model, samples, **options):
+    return BatchScorer(model, stack_samples(samples)).score(Options(**options), [None] * len(samples))
 
 
 def score_sample(model, sample, **options):
-    return Combined().score(model, Query(sample), [Options(**options)])[0]
+    return score_samples(model, [sample], **options)[0]
+
+
+def decide(scores, **options):
+    """Return the decision, with each label named by its code. It ignores any hierarchy."""
+    posterior = scores.posterior and replace(scores.posterior, levels=scores.posterior.levels[:1])
+    space = LabelSpace(list(map(str, range(len(scores.labels.values)))))
+    return make_decision(replace(scores, posterior=posterior), space, Options(**options))
 
 
 def get_call(scores):
     """Return the label code that is called at the default confidence, or None."""
-    return None if scores.get_no_call_reason(Options().confidence) else scores.labels.order()[0]
+    call = decide(scores).call
+    return None if call is None else int(call)

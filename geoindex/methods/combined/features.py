@@ -124,7 +124,7 @@ def build_inverted_index(profiles: Profiles, parameters: Parameters) -> tuple[In
     unit_roots = roots / np.repeat(np.sqrt(squared_norms), np.diff(profiles.offsets))
     means, mean_squares = (np.bincount(columns, x, shape[1]) / shape[0] for x in (unit_roots, unit_roots**2))
     variances, is_shared = np.maximum(mean_squares - means**2, 0), np.diff(index.starts) > 1
-    mean_variance = max(variances[is_shared].sum() / max(is_shared.sum(), 1), 1e-12)
+    mean_variance = max(variances[is_shared].sum() / max(is_shared.sum(), 1), variances.mean() / 100, 1e-12)
     precisions = (1 / (variances / mean_variance + parameters.variance_offset)).astype(np.float32)
     index = replace(index, precisions=make_readonly_view(precisions))
     return replace(index, squares=index.sum_squares(len(hashes))), profiles

@@ -197,9 +197,7 @@ class BatchScorer:
         self._scores = (
             self._predictions[0].scores if self._predictions[0] else _sum_ridge_scores(self._evidence)
         )
-        self._sources = model.mixtures.estimate_sources(
-            model.space.index, model.learners.labels, self._profiles, self._depths, self._evidence, parameters
-        )
+        self._sources = model.mixtures.estimate_sources(self._measure_excess, self._evidence, parameters)
         self._checks, self._diagnostics = self._run_checks(), self._make_diagnostics()
 
     def score(self, options: CombinedOptions, consumers: Sequence[FeatureFragments | None]) -> list[Scores]:
@@ -210,6 +208,11 @@ class BatchScorer:
             )
             locations = model.location and model.location.estimate(
                 self._similarities, self._evidence, posterior, model.parameters
+            )
+        sources = self._sources
+        if options.sources:
+            sources = model.mixtures.estimate_sources(
+                self._measure_excess, self._evidence, model.parameters, verify_labels=True
             )
         results = []
         for row, (sample, checks) in enumerate(zip(self._samples, self._checks, strict=True)):
@@ -231,7 +234,7 @@ class BatchScorer:
                 fraction = model.scale.get_hash_fractions(self._profiles)[row]
                 count_per_fragment = is_amplicon * (self._profiles.hashes_per_fragment[row] - 1) / fraction
                 scores = replace(
-                    scores, sources=model.mixtures.add_intervals(self._sources, row, count_per_fragment)
+                    scores, sources=model.mixtures.add_intervals(sources, row, count_per_fragment)
                 )
             elif options.sources:
                 scores = replace(scores, note=_NO_ABUNDANCE_NOTE)
@@ -248,6 +251,11 @@ class BatchScorer:
                 scores = replace(scores, explanation=explanation)
             results.append(scores)
         return results
+
+    def _measure_excess(self, label_fractions: Floats) -> Floats:
+        model = self._model
+        depths = label_fractions[:, model.learners.labels] * self._depths[:, None]
+        return model.mixtures.measure_excess(model.space.index, self._profiles, depths, model.parameters)
 
     def _compute_votes(self) -> Floats32:
         model, sizes = self._model, np.bincount(self._model.learners.labels)

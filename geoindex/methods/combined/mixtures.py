@@ -4,6 +4,7 @@ The regressions' scores give the fractions of the labels. The fraction from none
 excess: a sample's counts above what the references of those labels have of each feature.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -36,6 +37,9 @@ _EXCESS_QUANTILES = (0.5, 0.95, 0.05, 0.85)
 _MIN_LABEL_TRIAL_COUNT = 5
 _MIN_UNKNOWN_HIGH = 0.05
 """A small foreign part may stay within the tolerance in every feature."""
+_MIN_MAJOR_FRACTION = 0.33
+_EXCESS_MARGIN = 1.4
+"""A label shares features with the major one, so its true fraction exceeds the excess that it causes."""
 _SURVEYED_HASH_COUNT = 3_000
 _LENGTH_RATIO_RANGE = (0.4, 3.5)
 """How many k-mers a foreign amplicon may have, relative to a known one."""
@@ -101,27 +105,50 @@ class MixtureModel:
 
     def estimate_sources(
         self,
-        index: InvertedIndex,
-        labels: Ints,
-        profiles: Profiles,
-        depths: Floats,
+        measure_excess: Callable[[Floats], Floats],
         evidence: Evidence,
         parameters: Parameters,
+        verify_labels: bool = False,
     ) -> Sources:
+        """`measure_excess` gives the samples' excess, for label fractions of shape (n_samples, n_labels)."""
         fractions = self.compute_fractions(evidence)
-        excess = self.measure_excess(index, profiles, fractions[:, labels] * depths[:, None], parameters)[
-            :, None
-        ]
+        if verify_labels and self.tests:
+            fractions = self._drop_unsupported_labels(fractions, measure_excess, parameters)
+        excess = measure_excess(fractions)[:, None]
         baselines = (fractions[:, :, None] * self.excess_baselines).sum(axis=1)
         ranges = np.maximum(np.array(parameters.foreign_excess) * (1 - baselines[:, :3]), 1e-9)
         estimate, low, high = np.clip((excess - baselines[:, :3]) / ranges, 0, 1).T
         estimate = np.where(excess[:, 0] == 1, 1, estimate * (excess[:, 0] > baselines[:, 3]))
         high = np.maximum(np.maximum(high, estimate), _MIN_UNKNOWN_HIGH)
-        is_mixture = np.zeros((len(profiles), 2), np.bool_)
+        is_mixture = np.zeros((len(fractions), 2), np.bool_)
         for number, coefficients in enumerate(self.tests):
             is_mixture[:, number] = predict_log_odds(self.compute_test_features(evidence), coefficients) > 0
         is_mixture[estimate > parameters.unknown_fraction_range[1]] = False
         return Sources(fractions, np.column_stack([estimate, np.minimum(low, estimate), high]), is_mixture)
+
+    def _drop_unsupported_labels(
+        self, fractions: Floats, measure_excess: Callable[[Floats], Floats], parameters: Parameters
+    ) -> Floats:
+        """Keep only one label if it leaves a large excess that the others, at that size, do not explain.
+
+        A varied label has traces of many habitats, and so gets a high score from a foreign one.
+        """
+        (min_excess, max_excess), results = parameters.unknown_fraction_range, fractions
+        for labels in np.argsort(-fractions, axis=1, kind="stable")[:, :2].T[::-1]:
+            alone, baselines = (
+                np.eye(fractions.shape[1])[labels] * (fractions > _MIN_MAJOR_FRACTION),
+                self.excess_baselines[labels, 0],
+            )
+            excess = measure_excess(alone) - baselines
+            remaining = (
+                measure_excess(np.maximum(alone, (fractions > 0) * _EXCESS_MARGIN * excess[:, None]))
+                - baselines
+            )
+            is_alone = (
+                (excess > min_excess) & (excess < max_excess) & (remaining > excess / 3) & alone.any(axis=1)
+            )
+            results = np.where(is_alone[:, None], alone, results)
+        return results
 
     def add_intervals(self, sources: Sources, row: int, count_per_fragment: float | None) -> SourceFractions:
         """Return the fractions of the sample `row`. With `count_per_fragment`, they are of reads."""

@@ -8,7 +8,7 @@ from geoindex import Options
 
 
 def get_log_odds(scores, label):
-    return np.log(scores.probabilities[label] / (1 - scores.probabilities[label]))
+    return np.log(scores.posterior.levels[0][label] / (1 - scores.posterior.levels[0][label]))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -40,12 +40,12 @@ def test_an_absent_site_gets_its_region_and_a_small_radius(survey):
         (region, score_sample(model, draw_sample(region, site))) for region in range(4) for site in (4, 5, 6)
     ]
     assert sum(get_call(scores) is not None for _, scores in results) <= 1
-    assert sum(scores.level_probabilities[0][region] >= 0.7 for region, scores in results) >= 9
-    locations = [(region, scores.location) for region, scores in results if scores.location]
+    assert sum(scores.posterior.levels[1][region] >= 0.7 for region, scores in results) >= 9
+    locations = [(region, scores.location) for region, scores in results if scores.location.radius_km]
     assert len(locations) >= 9
     for region, location in locations:
-        estimate = np.array([(location.latitude, location.longitude)])
-        assert compute_distances_km(estimate, REGION_CENTRES[[region]]).item() < 60
+        estimate = np.array((location.latitude, location.longitude))
+        assert compute_distances_km(estimate, REGION_CENTRES[region]) < 60
         assert location.radius_km < 100
 
 
@@ -55,15 +55,29 @@ def test_the_radius_covers_known_sites(survey):
     for region, site in np.ndindex(4, 4):
         location = score_sample(model, draw_sample(region, site)).location
         estimate, truth = (location.latitude, location.longitude), get_coordinates(region, site)
+        # A site has one coordinate, so a certain call has no radius.
+        assert location.radius_km is None or 1 < location.radius_km < 100
         is_covered.append(
-            compute_distances_km(np.array([estimate]), np.array([truth])).item() <= location.radius_km
+            compute_distances_km(np.array(estimate), np.array(truth)) <= (location.radius_km or 0)
         )
     assert np.mean(is_covered) >= 0.85
+
+
+@pytest.mark.parametrize("unknown_prior", [0, 0.33])
+def test_probability_is_conserved_at_every_level(survey, unknown_prior):
+    model, draw_sample = survey
+    for region, site in [(0, 0), (1, 5), (6, 0)]:
+        posterior = score_sample(model, draw_sample(region, site), unknown_prior=unknown_prior).posterior
+        sites, regions = posterior.levels
+        assert sites.sum() + posterior.unknown == pytest.approx(1)
+        assert (posterior.unknown > 0) == (unknown_prior > 0)
+        assert np.all(regions >= sites.reshape(4, 4).sum(axis=1) - 1e-12)
+        assert regions.sum() <= 1 + 1e-12
 
 
 def test_an_absent_region_gets_no_level_and_no_location(survey):
     model, draw_sample = survey
     for region in range(4, 9):
         scores = score_sample(model, draw_sample(region, 0))
-        assert scores.level_probabilities[0].max() < 0.5
-        assert scores.location is None
+        assert scores.posterior.levels[1].max() < 0.5
+        assert scores.location.radius_km is None

@@ -1,4 +1,4 @@
-"""Each stage of the combined method against a plain reference implementation."""
+"""Each numerical stage of the combined method against a dense definition or a peer."""
 
 import numpy as np
 import pytest
@@ -7,79 +7,71 @@ from hypothesis import strategies as st
 from sketch_simulator import SketchSimulator
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics.pairwise import haversine_distances, rbf_kernel
+from sklearn.metrics.pairwise import haversine_distances
 
-from geoindex.methods.combined import calibration, coabundance
-from geoindex.methods.combined.downsampling import CONDITIONS, downsample
-from geoindex.methods.combined.hierarchy import reconcile_levels
-from geoindex.methods.combined.inverted_index import build_inverted_index
+from geoindex.encode.sample import MAX_HASH
+from geoindex.methods.combined import features, learners
+from geoindex.methods.combined.calibration import fit_logistic_regression
+from geoindex.methods.combined.groups import compute_dispersions
 from geoindex.methods.combined.location import EARTH_RADIUS_KM, compute_distances_km
-from geoindex.methods.combined.parameters import Parameters
-from geoindex.methods.combined.profiles import MAX_HASH_GRID, Profile
-from geoindex.methods.combined.related_references import compute_dispersion
-from geoindex.methods.combined.ridge import fit_ridge, predict_held_out
+from geoindex.methods.combined.parameters import Parameters, Regression
+from geoindex.methods.combined.profiles import Profiles, downsample_profiles, mix_profiles
 
-FULL_RANGE = len(MAX_HASH_GRID) - 1
-SEEDS = range(3)
+SEEDS, PARAMETERS = range(3), Parameters()
 
 
-def make_profile(hashes, counts):
-    return Profile(hashes[counts > 0], counts[counts > 0].astype(np.uint32), FULL_RANGE, 1, True, False)
+def make_profiles(counts, hashes, max_hash=MAX_HASH):
+    rows, columns = np.nonzero(counts * (hashes <= max_hash))
+    offsets, values = np.searchsorted(rows, range(len(counts) + 1)), counts[rows, columns].astype(np.float32)
+    return Profiles(
+        offsets, hashes[columns], values, np.full(len(counts), max_hash, np.uint64), np.ones(len(counts))
+    )
 
 
-def index_counts(counts, hashes=None):
-    """Index a dense matrix of shape (n_samples, n_hashes)."""
-    if hashes is None:
-        hashes = np.arange(1, counts.shape[1] + 1, dtype=np.uint64) * np.uint64(
-            2**64 // (counts.shape[1] + 1)
-        )
-    return *build_inverted_index([make_profile(hashes, row) for row in counts], FULL_RANGE), hashes
-
-
-@given(seed=st.integers(0, 1000), density=st.floats(0.05, 0.9))
-def test_inverted_index_sums_equal_dense_sums(seed, density):
+@given(seed=st.integers(0, 999), density=st.floats(0.02, 0.9), max_hash=st.sampled_from([MAX_HASH, 2**63]))
+def test_distances_equal_dense_cosines(seed, density, max_hash):
     generator = np.random.default_rng(seed)
-    matrix = generator.integers(1, 2000, (7, 40)) * (generator.random((7, 40)) < density)
-    query, counts = matrix[0], matrix[1:]
-    index, _, hashes = index_counts(counts)
-    vector = index.make_vector(make_profile(hashes, query))
-    prevalence, masks = (counts > 0).sum(axis=0), generator.random((3, 6)) < 0.5
-    products, private_squares = index.compute_products(vector)
-    shared_squares = index.sum_shared_squares(vector, masks)
-    for weighting, power in enumerate((0.25, 0.5)):
-        squares = counts ** (2 * power)
-        assert products[weighting] == pytest.approx(counts**power @ query**power, rel=1e-5)
-        assert private_squares[weighting] == pytest.approx(
-            squares @ ((prevalence == 1) & (query > 0)), rel=1e-5
-        )
-        assert index.shared_squares[-1, weighting] == pytest.approx(squares @ (prevalence > 1), rel=1e-5)
-        assert shared_squares[:, weighting] == pytest.approx((~masks @ counts > 0) @ query ** (2 * power))
-    assert shared_squares[:, 2] == pytest.approx((~masks @ counts > 0) @ np.sign(query))
-    assert index.total_counts[-5] == pytest.approx(counts @ (hashes <= MAX_HASH_GRID[-5]))
-    assert np.array_equal(index.get_counts(slice(None)), counts.T[counts.T > 0])
+    hashes = np.sort(generator.integers(MAX_HASH, size=50, dtype=np.uint64))
+    counts = generator.integers(1, 500, (27, 50)) * (generator.random((27, 50)) < density)
+    references, queries, mask = counts[:7], counts[7:] * (hashes <= max_hash), np.arange(7) < 2
+    space, _ = features.fit_feature_space(make_profiles(references, hashes), PARAMETERS)
+    comparison = space.compare(
+        space.index.map_to_columns(make_profiles(queries, hashes, max_hash)), PARAMETERS
+    )
+    distances = space.compute_distances(comparison, np.arange(20), mask, PARAMETERS)
+    is_shared, is_visible = (references > 0).sum(axis=0) > 1, references[~mask].any(axis=0)
+    references, precisions = (
+        references * (hashes <= max_hash),
+        space.index.precisions[space.index.find_columns(hashes)],
+    )
+    for values, power, weights in zip(distances.values, (0.25, 0.5, 0.25), (1, 1, precisions), strict=False):
+        products = (queries**power * weights) @ references.T**power
+        query_squares = (queries ** (2 * power) * weights * is_visible).sum(axis=1, keepdims=True)
+        reference_squares = (is_shared | (queries > 0)) @ (references ** (2 * power) * weights).T
+        expected = 1 - products / np.sqrt(np.maximum(query_squares * reference_squares, 1e-12))
+        assert values[:, ~mask] == pytest.approx(expected[:, ~mask], abs=1e-5)
+    fractions = [x / np.maximum(x.sum(axis=1, keepdims=True), 1) for x in (queries, references)]
+    assert comparison.similarities == pytest.approx(np.sqrt(fractions[0]) @ np.sqrt(fractions[1]).T, abs=1e-5)
+    assert distances.containments == pytest.approx(fractions[0] @ is_visible)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_group_assignment_maximises_the_dense_likelihood(seed):
+def test_group_likelihoods_equal_a_dense_product(seed):
     generator = np.random.default_rng(seed)
-    counts, totals, sizes = (
-        generator.poisson(2, (9, 300)) + np.eye(9, 300),
-        generator.random((9, 5)),
-        np.arange(5),
+    counts, log_fractions = generator.poisson(0.7, (30, 9)), generator.normal(size=(9, 13)).astype(np.float32)
+    profiles, scores = make_profiles(counts, np.arange(9, dtype=np.uint64)), np.zeros((30, 13), np.float32)
+    features._add_log_likelihoods(
+        profiles.offsets, profiles.features.astype(np.int32), profiles.counts, log_fractions, scores
     )
-    index, _, _ = index_counts(counts)
-    matrix = coabundance._HashCountMatrix.from_index(index, np.arange(300))
-    expected = (counts.T @ np.log(totals / totals.sum(axis=0)) + np.log(sizes + 0.1)).argmax(axis=1)
-    assert np.array_equal(matrix.assign_groups(totals, sizes), expected)
+    assert scores == pytest.approx(counts @ log_fractions, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_coabundance_groups_hold_one_species_each(seed):
     simulator = SketchSimulator(seed)
     counts = np.array([simulator.draw_counts(simulator.get_label_mean(label)) for label in range(30)])
-    index, _, _ = index_counts(counts, simulator.hashes)
-    model, _ = coabundance.fit_coabundance(index, Parameters())
-    groups = model.groups[index.find_columns(simulator.hashes)]
+    space, _ = features.fit_feature_space(make_profiles(counts, simulator.hashes), PARAMETERS)
+    groups = space.coabundance.groups[space.index.find_columns(simulator.hashes)]
     majority_sizes = [np.bincount(simulator.species[groups == group]).max() for group in np.unique(groups)]
     assert sum(majority_sizes) > 0.95 * len(groups)
 
@@ -92,67 +84,76 @@ def test_dispersion_equals_its_definition_and_separates_libraries(seed):
     draws = (community, 8000), (community, 2000), (simulator.draw_community(mean), 2000)
     counts = np.array([simulator.draw_counts(*draw) for draw in draws])
     counts[:, -1] = 1
-    index, vectors, _ = index_counts(counts, simulator.hashes)
+    index, profiles = features.build_inverted_index(make_profiles(counts, simulator.hashes), PARAMETERS)
     totals = counts[0] + counts[1]
     fraction, tested = counts[0].sum() / totals.sum(), totals > 1
     chi_squares = (counts[0] - totals * fraction)[tested] ** 2 / (totals[tested] * fraction * (1 - fraction))
     expected = np.average((chi_squares - 1) / (totals[tested] - 1), weights=np.minimum(totals[tested] - 1, 8))
-    assert compute_dispersion(index, vectors[0], vectors[1]) == pytest.approx(expected, abs=1e-3)
-    assert expected < Parameters().max_library_dispersion < compute_dispersion(index, vectors[0], vectors[2])
+    same, different = compute_dispersions(index, profiles, np.array([(0, 1), (0, 2)]))
+    assert same == pytest.approx(expected, abs=1e-3)
+    assert expected < PARAMETERS.max_library_dispersion < different
 
 
-@pytest.mark.parametrize("landmark_step", [1, 2])
-@pytest.mark.parametrize("holdout_size", [1, 5, 25])
-def test_ridge_holdout_equals_a_refit(landmark_step, holdout_size):
-    generator = np.random.default_rng(holdout_size)
-    points, queries, targets = (generator.normal(size=(size, 3)) for size in (40, 6, 40))
-    landmarks, penalties = np.arange(0, 40, landmark_step), generator.uniform(0.2, 1, 40)
-    holdout, kept = np.split(generator.permutation(40), [holdout_size])
-    gram, rows = rbf_kernel(points[landmarks], points), rbf_kernel(queries, points[landmarks])
-    ridge = fit_ridge(gram[None], landmarks, penalties, targets)
-    nystrom = np.linalg.solve(gram[:, landmarks], gram[:, kept])
-    peer = KernelRidge(alpha=1, kernel="precomputed")
-    peer.fit(gram[:, kept].T @ nystrom, targets[kept], sample_weight=1 / penalties[kept])
-    predictions = predict_held_out(ridge, rows[None], np.tile(np.isin(np.arange(40), holdout), (6, 1)))[0]
-    assert predictions == pytest.approx(peer.predict(rows @ nystrom), abs=0.02 if landmark_step > 1 else 1e-9)
+@pytest.mark.parametrize("block_count", [1, 2])
+@pytest.mark.parametrize("holdout_size", [0, 1, 9])
+def test_held_out_predictions_equal_scikit_learn_without_those_references(block_count, holdout_size):
+    simulator, labels = SketchSimulator(0), np.arange(140) % 4
+    parameters = Parameters(regressions=(Regression("coabundance", 0.7, 140 // block_count),))
+    counts = np.array(
+        [simulator.draw_counts(simulator.draw_community(simulator.get_label_mean(x))) for x in labels]
+    )
+    space, profiles = features.fit_feature_space(make_profiles(counts, simulator.hashes), parameters)
+    fitted, blocks = learners.fit_learners(space, profiles, labels, parameters, 1)
+    mask, points = np.arange(140) < holdout_size, space.log_ratios
+    distances = space.compute_distances(space.compare(profiles, parameters), np.arange(5), mask, parameters)
+    gamma, alpha = (
+        1 / (0.7 * fitted.mean_distances[features.COABUNDANCE]),
+        parameters.ridge_penalty + learners._JITTER,
+    )
+    training_sets = [block.members[~mask[block.members]] for block in blocks]
+    peers = (
+        KernelRidge(alpha, kernel="rbf", gamma=gamma).fit(points[x], np.eye(4)[labels[x]])
+        for x in training_sets
+    )
+    scores = fitted.compute_evidence(distances, parameters, (mask, blocks)).ridge_scores[:, :, 0]
+    assert scores == pytest.approx(np.mean([peer.predict(points[:5]) for peer in peers], axis=0), abs=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_inversion_in_place_matches_numpy(dtype):
+    points = np.random.default_rng(0).normal(size=(37, 50))
+    matrix = (points @ points.T).astype(dtype)
+    learners.invert_in_place(matrix)
+    assert matrix == pytest.approx(np.linalg.inv(points @ points.T), abs=1e-5)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_logistic_regression_matches_scikit_learn(seed):
     generator = np.random.default_rng(seed)
-    features, weights = generator.normal(3, 2, (400, 2)), generator.uniform(0.5, 2, 400)
-    targets = features.sum(axis=1) + generator.logistic(size=400) > 6
-    design = np.column_stack([features, np.ones(400)])
-    coefficients = calibration._fit_logistic_regression(design, targets, weights, 1e-6)
-    peer = LogisticRegression(alpha=1e-9, tol=1e-8).fit(features, targets, weights)
-    assert coefficients == pytest.approx([*peer.coef_[0], *peer.intercept_], rel=0.01)
+    values, weights = generator.normal(3, 2, (400, 2)), generator.uniform(0.5, 2, 400)
+    targets = values.sum(axis=1) + generator.logistic(size=400) > 6
+    peer = LogisticRegression(alpha=1e-9, tol=1e-8).fit(values, targets, weights)
+    expected = [*peer.coef_[0], *peer.intercept_]
+    assert fit_logistic_regression(values, targets, weights, 1e-6, None) == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_downsampling_keeps_the_stated_fractions(seed):
+def test_downsampling_and_mixing_give_the_stated_counts(seed):
     simulator = SketchSimulator(seed, hashes_per_species=100)
-    counts = simulator.draw_counts(np.zeros(60), 100_000)
-    index, (vector,), _ = index_counts(counts[None], simulator.hashes)
-    vectors = downsample(vector, index, np.zeros(len(counts) + 1, np.int32), seed)
-    for condition, result in zip(CONDITIONS, vectors, strict=True):
-        whole = counts.sum() if condition.has_abundance else np.count_nonzero(counts)
-        fraction = 0.25**condition.read_steps * 2 ** (-condition.grid_steps / 4)
-        assert result.counts.sum() == pytest.approx(whole * fraction, rel=0.3)
+    counts = np.array([simulator.draw_counts(np.zeros(60), depth) for depth in (100_000, 4_000)])
+    counts[0, ::2], counts[1, 1::2] = 0, 0
+    _, profiles = features.build_inverted_index(make_profiles(counts, simulator.hashes), PARAMETERS)
+    results = downsample_profiles(profiles, np.zeros(6001, np.int32), [10_000, 500])
+    totals = np.concatenate([result.compute_totals() for result in results])
+    assert totals == pytest.approx([10_000, counts[1].sum(), 500, 500], rel=0.2)
+    first, second = profiles.select_samples([0]), profiles.select_samples([1])
+    mixed = mix_profiles(first, second, np.array([0.3]))
+    assert mixed.counts[np.isin(mixed.features, second.features)].sum() / mixed.counts.sum() == pytest.approx(
+        0.3, abs=0.02
+    )
 
 
-@given(seed=st.integers(0, 1000), has_middle_level=st.booleans())
-def test_reconciled_levels_hold_their_children(seed, has_middle_level):
-    generator, labels = np.random.default_rng(seed), np.arange(12)
-    codes = np.array([labels, labels // 2, labels // 6])
-    own = [generator.dirichlet(np.full(level.max() + 2, 0.3))[:-1] for level in codes]
-    levels = reconcile_levels([own[0], own[1] if has_middle_level else None, own[2]], codes)
-    assert all(level.min() >= 0 and level.sum() <= 1 + 1e-9 for level in levels)
-    assert (levels[0].reshape(6, 2).sum(axis=1) <= levels[1] + 1e-9).all()
-    assert (levels[1].reshape(2, 3).sum(axis=1) <= levels[2] + 1e-9).all()
-    assert levels[2].max() >= own[2].max()
-
-
-def test_distances_match_scikit_learn():
+def test_great_circle_distances_match_scikit_learn():
     points = np.random.default_rng(0).uniform((-90, -180), (90, 180), (30, 2))
     expected = haversine_distances(np.radians(points)) * EARTH_RADIUS_KM
-    assert compute_distances_km(points, points) == pytest.approx(expected, abs=1e-6)
+    assert compute_distances_km(points[:, None], points) == pytest.approx(expected, abs=1e-6)
