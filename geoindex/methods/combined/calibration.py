@@ -17,8 +17,6 @@ _MIN_DISTANCE = 1e-3
 _MIN_NOVELTY = 2e-3
 _MIN_DEVIATION = 0.03
 """Added to a standard deviation: a few held-out references can agree more closely than queries will."""
-_MIN_RIDGE_WEIGHT = 0.003
-"""A lower bound on each regression's weight, so that the labels are always ranked."""
 _INTERCEPT_PENALTY = 0.02
 _TEMPERATURE_RANGE = (-3, 5)
 """In standard deviations of the distance. The temperature is not extrapolated further."""
@@ -159,7 +157,7 @@ def _fit_stacking(
         return float(loss + values @ penalties @ values / 2), gradient + penalties @ values
 
     start = np.append(np.full(len(scales), 0.2), 0)
-    fitted = minimize_loss(compute_loss, start, [*(_MIN_RIDGE_WEIGHT * is_ridge), 0])
+    fitted = minimize_loss(compute_loss, start, [*(parameters.min_ridge_weight * is_ridge), 0])
     return Stacking(parents, offsets, fitted[:-1] * scales, mean, deviation, float(fitted[-1]))
 
 

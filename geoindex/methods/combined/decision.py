@@ -52,8 +52,8 @@ VETOES = (
     Veto(
         "low_depth",
         lambda checks, _: checks.is_too_shallow,
-        "The sample has too few reads, or too coarse a sketch, to be classified. "
-        "Sequence it more deeply, or sketch it with a smaller scaled value.",
+        "The sample has too few reads or features to be classified. "
+        "Sequence it more deeply; if it is a sketch, make it with a smaller scaled value.",
     ),
     Veto(
         "uncalibrated",
@@ -199,14 +199,15 @@ def select_calls(posterior: Posterior, codes: Sequence[Ints], confidence: float)
 def select_candidates(posterior: Posterior, codes: Sequence[Ints], coverage: float) -> list[Bools]:
     """Return a mask of what cannot be ruled out at each level. `posterior` is of one sample or of several.
 
+    Nothing that the sample has made more probable is ruled out.
     A coarser value stays if one of its labels does, or if it is as probable as a label must be.
     """
     position = np.interp(1 - coverage, ERROR_RATES, np.arange(len(ERROR_RATES)))
     weights = np.maximum(1 - np.abs(np.arange(len(ERROR_RATES)) - position), 0)
     thresholds = (posterior.candidate_thresholds * weights).sum(axis=-1, keepdims=True)
     masks: list[Bools] = []
-    for probabilities, level_codes in zip(posterior.levels, codes, strict=False):
-        limits = thresholds * probabilities.sum(axis=-1, keepdims=True)
+    for probabilities, priors, level_codes in zip(posterior.levels, posterior.priors, codes, strict=False):
+        limits = np.minimum(thresholds * probabilities.sum(axis=-1, keepdims=True), priors)
         mask = probabilities >= np.minimum(limits, probabilities.max(axis=-1, keepdims=True))
         masks.append(
             mask | (masks[0] @ (level_codes[:, None] == np.arange(mask.shape[-1]))) if masks else mask
@@ -369,7 +370,9 @@ def _describe_ambiguity(
     names, probabilities = [*space.labels, _NONE_OF_THESE], np.append(posterior.levels[0], posterior.unknown)
     order = np.argsort(-probabilities, kind="stable")
     count = max(int(np.searchsorted(np.cumsum(probabilities[order]), options.confidence)) + 1, 2)
-    outcomes = [f"{names[code]} ({probabilities[code]:.0%})" for code in order[:count].tolist()]
+    outcomes = [
+        f"{names[code]} ({np.clip(probabilities[code], 0.01, 0.99):.0%})" for code in order[:count].tolist()
+    ]
     remedy = "Add references of these labels" + (
         "" if space.levels else ", or build with --hierarchy for a coarser answer"
     )

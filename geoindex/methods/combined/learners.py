@@ -112,7 +112,7 @@ class Learners:
         if holdout:
             mask, blocks = holdout
             nearest = np.where(mask, np.float32(np.inf), nearest)
-            similarities, sizes = similarities * ~mask, np.bincount(self.labels, ~mask)
+            similarities, sizes = similarities * ~mask, np.bincount(self.labels[~mask], minlength=len(sizes))
             for block in blocks:
                 block_kernels = kernels[block.regression_index].take(block.members, axis=1)
                 scores[:, :, block.regression_index] -= block.compute_correction(block_kernels, mask)

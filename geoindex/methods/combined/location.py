@@ -96,7 +96,9 @@ class LocationModel:
             radii, self.compute_extents(positions, np.fmin).max(axis=1, where=is_likely, initial=0)
         )
         spreads = (
-            np.quantile(extents[:, np.isfinite(extents).any(axis=0)], STATED_COVERAGE, axis=1)
+            np.quantile(
+                extents[:, np.isfinite(extents).any(axis=0)], STATED_COVERAGE, axis=1, method="higher"
+            )
             if np.isfinite(extents).any()
             else 0
         )

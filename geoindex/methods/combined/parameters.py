@@ -91,6 +91,8 @@ class Parameters:
     """The same, for the test of an unknown source and for the candidates."""
     ridge_score_scale: float = 0.25
     """Stacking takes arcsinh(score / this), which resolves the low scores that decide the candidates."""
+    min_ridge_weight: float = 0.003
+    """Of each regression. They rank labels well even where their confident errors cost them weight."""
     stacking_penalty: float = 1.0
     """On the differences between the regressions' weights, and on the other learners' weights."""
     sharpness_penalty: float = 0.02

@@ -57,7 +57,7 @@ def test_summary_says_the_most_that_is_known(scores, summary, reason_code):
 
 def test_a_long_list_of_candidates_is_counted():
     probabilities = np.array([0.33, 0.33, 0.33, 0.005, 0.005])
-    posterior = Posterior([probabilities], np.array(0), np.array(ERROR_RATES), [], [])
+    posterior = Posterior([probabilities], np.array(0), np.array(ERROR_RATES), [np.full(5, 0.2)], [])
     scores, space = (
         Scores(Ranked(probabilities), Ranked(np.ones(1)), posterior=posterior),
         LabelSpace("abcde"),

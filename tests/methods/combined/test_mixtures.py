@@ -13,7 +13,7 @@ LABEL_COUNT, FOREIGN = 5, 5
 
 
 class MixtureSimulator:
-    """A fifth of the foreign habitat's counts are in the labels' species, and the rest in species of its own."""
+    """A fifth of the foreign habitat's counts are in the labels' species, the rest in its own."""
 
     def __init__(self, seed, references_per_label=10):
         self.simulator = SketchSimulator(seed, sample_deviation=0.5)
