@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import fields, replace
 from functools import partial
+from itertools import compress
 from unittest.mock import patch
 
 import numpy as np
@@ -32,6 +33,7 @@ CALIBRATION_ALTERNATIVES = {
     "stacking_holdout_weights": (0.0, 1.0, 0.0),
     "holdout_weights": (0.0, 1.0, 0.0),
     "ridge_score_scale": 100.0,
+    "min_ridge_weight": 1e-6,
     "stacking_penalty": 0.0,
     "sharpness_penalty": 1.0,
     "temperature_penalty": 1e6,
@@ -58,11 +60,11 @@ FIT_ALTERNATIVES = {
 DEFAULTS, OPTIONS = Parameters(), Options()
 
 
-def iterate_calibration_variants() -> Iterator[tuple[str, Parameters, int | str | None]]:
-    """Yield a name, parameters, and the regression or other base learner to drop."""
-    for number, regression in enumerate(DEFAULTS.regressions):
-        others = DEFAULTS.regressions[:number] + DEFAULTS.regressions[number + 1 :]
-        yield f"Without the `{regression.distance}` regression", replace(DEFAULTS, regressions=others), number
+def iterate_calibration_variants() -> Iterator[tuple[str, Parameters, str | None]]:
+    """Yield a name, parameters, and any base learner to drop besides the regressions."""
+    for regression in DEFAULTS.regressions:
+        others = tuple(other for other in DEFAULTS.regressions if other != regression)
+        yield f"Without the `{regression.distance}` regression", replace(DEFAULTS, regressions=others), None
     for name in ("mean_similarities", "votes"):
         yield f"Without `{name}`", DEFAULTS, name
     for name in DEFAULTS.open_set_features:
@@ -78,9 +80,9 @@ def iterate_alternatives(alternatives: dict) -> Iterator[tuple[str, Parameters]]
         yield f"`{field.name}` {field.default} → {value}", replace(DEFAULTS, **{field.name: value})
 
 
-def drop_learner(evidence: Evidence, learner: int | str | None) -> Evidence:
-    if isinstance(learner, int):
-        return evidence._replace(ridge_scores=np.delete(evidence.ridge_scores, learner, axis=2))
+def drop_learners(evidence: Evidence, is_kept: list[bool], learner: str | None) -> Evidence:
+    """`is_kept` has an element for each regression."""
+    evidence = evidence._replace(ridge_scores=evidence.ridge_scores[:, :, is_kept])
     return evidence._replace(**{learner: getattr(evidence, learner) * np.nan}) if learner else evidence
 
 
@@ -98,12 +100,11 @@ def score_split(collection: Collection, split: Split, fitted: Parameters, varian
     )
     labels, rows, results = split.labels, np.arange(len(split.labels)), []
     for parameters, learner in variants:
-        calibrator = model.calibrator
-        if (parameters, learner) != (fitted, None):
-            calibrator = fit_calibrator(
-                replace(trials, evidence=drop_learner(trials.evidence, learner)), *arguments, parameters
-            )
-        predictions = calibrator.predict(drop_learner(evidence, learner), depths, parameters)
+        is_kept = [regression in parameters.regressions for regression in model.parameters.regressions]
+        parameters = replace(parameters, regressions=tuple(compress(model.parameters.regressions, is_kept)))
+        kept_trials = replace(trials, evidence=drop_learners(trials.evidence, is_kept, learner))
+        calibrator = fit_calibrator(kept_trials, *arguments, parameters)
+        predictions = calibrator.predict(drop_learners(evidence, is_kept, learner), depths, parameters)
         posterior = calibrator.compute_posterior(predictions, OPTIONS.unknown_prior, parameters)
         outcomes = np.column_stack([posterior.levels[0], posterior.unknown])
         is_confident = posterior.levels[0].max(axis=1) >= OPTIONS.confidence

@@ -388,6 +388,9 @@ class FeatureSpace:
         """
         projections, totals = self.index.project(profiles), profiles.compute_totals()
         similarities = compute_similarities(projections, totals)
+        projections[COABUNDANCE] = 0
+        if not self.log_ratios.size:
+            return Comparison(profiles, totals, projections, similarities)
         abundances = self.coabundance.compute_abundances(profiles, self.index.hashes)
         log_ratios: NDArray[Any] = self.coabundance.compute_log_ratios(abundances, parameters).astype(dtype)
         distances = -2 * log_ratios @ self.log_ratios.astype(dtype, copy=False).T

@@ -122,6 +122,7 @@ def fit_model(
     """Fit the features without labels, then the base learners, and calibrate them on held-out references."""
     references = harmonization.apply_to_references(references)
     samples, labels, threads = references.samples, references.labels, references.resources.threads
+    parameters = parameters.omit_coabundance() if isinstance(samples, EncodedTable) else parameters
     scale = fit_scale(samples, max_scale, parameters)
     space, profiles = fit_feature_space(scale.make_profiles(samples, parameters, threads), parameters)
     controls, centroids, example_features = None, None, tuple[str, ...]()

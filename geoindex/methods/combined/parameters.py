@@ -1,6 +1,6 @@
 """The hyperparameters of the combined method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,9 @@ class Parameters:
     """The same, for the test of an unknown source and for the candidates."""
     ridge_score_scale: float = 0.25
     """Stacking takes arcsinh(score / this), which resolves the low scores that decide the candidates."""
-    min_ridge_weight: float = 0.003
+    min_ridge_weight: float = 0.02
     """Of each regression. They rank labels well even where their confident errors cost them weight."""
-    stacking_penalty: float = 1.0
+    stacking_penalty: float = 2.0
     """On the differences between the regressions' weights, and on the other learners' weights."""
     sharpness_penalty: float = 0.02
     """On the sum of the weights."""
@@ -102,10 +102,10 @@ class Parameters:
     label_smoothing: float = 0.05
     """The pseudocount of wrong labels among the held-out references."""
     open_set_features: tuple[str, ...] = ("margin", "relative_distance", "novelty")
-    open_set_penalty: float = 1.3
+    open_set_penalty: float = 1.2
     shift_probability: float = 0.1
     """That a sample of a known label is from a batch as distant as an unknown source is."""
-    near_source_weight: float = 1.0
+    near_source_weight: float = 1.1
     """An unknown source is nearer than the hidden labels were with odds of this over (labels - 1) squared."""
     near_source_shift: float = 1.0
     """Such a source's samples are this many standard deviations further than the label's own."""
@@ -144,3 +144,10 @@ class Parameters:
     """The errors of this many trials, those with the most similar distance, set a sample's radius."""
     radius_coverage: float = 0.92
     """Above the stated 0.9, since `radius_trial_count` errors give a noisy quantile."""
+
+    def omit_coabundance(self) -> Parameters:
+        """Return the parameters for abundance tables, whose features are taxa already."""
+        regressions = tuple(
+            regression for regression in self.regressions if regression.distance != "coabundance"
+        )
+        return replace(self, regressions=regressions, coabundance_hash_count=0)
