@@ -15,8 +15,8 @@ _DIMENSION_COUNT = 512
 """Of the random projection, which preserves squared distances to about 6%."""
 _BLOCK_SIZE = 512
 _DUPLICATE_DISTANCE = 1e-3
-_MIN_EFFECTIVE_FEATURE_COUNT = 5
-"""A sample that fewer features dominate can equal an unrelated one by chance."""
+_MIN_EFFECTIVE_FEATURE_COUNT = 4
+"""The Hill number of order 1/2. A less diverse sample can equal an unrelated one by chance."""
 _MAX_STANDARD_ERROR = 0.05
 """Samples with too few reads to estimate the dispersion this well are not tested."""
 _MAX_HASH_WEIGHT = 8
@@ -70,14 +70,13 @@ def find_groups(
     neighbours, distances = _find_neighbours(points, 2, np.arange(len(points)))
     rows = np.repeat(np.arange(len(points)), neighbours.shape[1])
     pairs = np.column_stack([rows, neighbours.ravel()])
-    feature_counts = profiles.compute_totals() ** 2 / np.maximum(profiles.sum_entries(profiles.counts**2), 1)
-    is_equal = (distances.ravel() < _DUPLICATE_DISTANCE) & (
-        feature_counts[rows] >= _MIN_EFFECTIVE_FEATURE_COUNT
-    )
     is_split = compute_dispersions(index, profiles, pairs) < parameters.max_library_dispersion
-    libraries = _merge_pairs(
-        np.arange(len(labels)), pairs[is_equal | (is_split & is_sampled[pairs].all(axis=1))]
+    is_duplicate = (distances.ravel() < _DUPLICATE_DISTANCE) | (is_split & is_sampled[pairs].all(axis=1))
+    feature_counts = profiles.sum_entries(np.sqrt(profiles.counts)) ** 2 / np.maximum(
+        profiles.compute_totals(), 1
     )
+    is_duplicate &= feature_counts[rows] >= _MIN_EFFECTIVE_FEATURE_COUNT
+    libraries = _merge_pairs(np.arange(len(labels)), pairs[is_duplicate])
 
     pair_lists = [np.empty((0, 2), np.int64)]
     for label in np.flatnonzero(np.bincount(labels) > 2):
@@ -130,7 +129,9 @@ def _select_batch_column(
             effects[name] = excess / (1 - expected).sum()
     # Nested columns all have the effect of the finest. Holding out the coarsest hides the others too.
     strong = [name for name in effects if effects[name] >= max(effects.values()) / 2]
-    column = min(strong, key=lambda name: (references.batches[name].max(), name), default=None)
+    column = min(
+        strong, key=lambda name: (references.batches[name].max(), name == "group", name), default=None
+    )
     return column, tuple(confounded_columns)
 
 
