@@ -1,3 +1,3 @@
 """The program's version, which every recorded result names."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

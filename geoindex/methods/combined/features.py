@@ -10,6 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from geoindex.encode.sample import MAX_HASH
 from geoindex.methods.combined.parameters import Parameters
 from geoindex.methods.combined.profiles import Profiles, list_entries
 from geoindex.runtime.arrays import Bools, Floats, Floats32, Hashes, Ints, Ints32, allocate_aligned_zeros
@@ -22,6 +23,7 @@ DISTANCE_NAMES = ("fourth_root", "square_root", "scaled", "coabundance")
 FOURTH_ROOT, SQUARE_ROOT, SCALED, COABUNDANCE = range(4)
 _LANE_COUNT = 16
 """Samples that share one pass over the index."""
+_TILE_SIZE = 64
 _ASSIGNMENT_BLOCK_SIZE = 256
 
 
@@ -79,6 +81,7 @@ class InvertedIndex:
         column_counts = np.searchsorted(self.hashes, profiles.max_hashes, side="right")
         for column_count in np.unique(column_counts).tolist():
             squares = self.squares if column_count == len(self.hashes) else self.sum_squares(column_count)
+            scales = 1 / np.sqrt(squares + np.float32(1e-12))
             all_rows = np.flatnonzero(column_counts == column_count)
             for rows in np.split(all_rows, range(_LANE_COUNT, len(all_rows), _LANE_COUNT)):
                 block = profiles.select_samples(rows)
@@ -91,7 +94,7 @@ class InvertedIndex:
                     *(keys >> 32, block.get_entry_rows()[order], block.counts[order]),
                     *(np.zeros(_LANE_COUNT, np.float32), sums[0], sums[1]),
                 )
-                _divide_by_norms(sums[0], sums[1], make_readonly_view(squares), rows, projections)
+                _divide_by_norms(sums[0], sums[1], scales, rows, projections)
         return projections
 
     def sum_shared(self, profiles: Profiles, rows: Ints, holdout_mask: Bools) -> Floats:
@@ -213,19 +216,23 @@ def _add_products(
 
 @kernel
 def _divide_by_norms(
-    products: Floats32, private_squares: Floats32, squares: Floats32, rows: Ints, projections: Floats32
+    products: Floats32, private_squares: Floats32, scales: Floats32, rows: Ints, projections: Floats32
 ) -> None:
-    tiny = np.float32(1e-12)
-    for first in range(0, len(products), 64):  # a tile of `products` stays in the cache
+    """`scales` are the reciprocal roots of the references' squares. Each tile stays in the cache."""
+    for first in range(0, len(products), _TILE_SIZE):
+        references = np.uint64(first), np.uint64(min(first + _TILE_SIZE, len(products)))
         for lane in range(len(rows)):
             for kind in range(4):
-                cell = (SQUARE_ROOT if kind == 3 else kind) * _LANE_COUNT + lane
-                private_weight = np.float32(kind < 3)
-                for reference in range(np.uint64(first), np.uint64(min(first + 64, len(products)))):
-                    square = squares[kind, reference] + private_weight * private_squares[reference, cell]
-                    projections[kind, rows[lane], reference] = products[reference, cell] / np.sqrt(
-                        square + tiny
-                    )
+                cell, row = (
+                    np.uint64((SQUARE_ROOT if kind == 3 else kind) * _LANE_COUNT + lane),
+                    np.uint64(rows[lane]),
+                )
+                for reference in range(*references):
+                    value = products[reference, cell] * scales[kind, reference]
+                    if kind < 3 and private_squares[reference, cell]:
+                        square = np.float32(1) / (scales[kind, reference] * scales[kind, reference])
+                        value = products[reference, cell] / np.sqrt(square + private_squares[reference, cell])
+                    projections[kind, row, reference] = value
 
 
 @kernel
@@ -381,12 +388,19 @@ class FeatureSpace:
     log_ratios: Floats32
     """(n_references, n_groups)"""
 
-    def compare(self, profiles: Profiles, parameters: Parameters, dtype: type = np.float64) -> Comparison:
+    def compare(
+        self, profiles: Profiles, parameters: Parameters, dtype: type = np.float64, is_symmetric: bool = False
+    ) -> Comparison:
         """Compare `profiles`, whose features are columns, with the references.
 
         BLAS rounds differently for each number of rows. With the default `dtype`, float32 results hide that.
+        With `is_symmetric`, the references' norms are not cut to a coarser sample's hash range.
         """
-        projections, totals = self.index.project(profiles), profiles.compute_totals()
+        uncut = replace(profiles, max_hashes=np.full_like(profiles.max_hashes, MAX_HASH))
+        projections, totals = (
+            self.index.project(uncut if is_symmetric else profiles),
+            profiles.compute_totals(),
+        )
         similarities = compute_similarities(projections, totals)
         projections[COABUNDANCE] = 0
         if not self.log_ratios.size:

@@ -1,9 +1,11 @@
 """References that are not independent: replicates found from content, and batches named by the sheet."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
+from geoindex.encode.signatures import normalize_rows
 from geoindex.methods.combined.features import InvertedIndex
 from geoindex.methods.combined.parameters import Parameters
 from geoindex.methods.combined.profiles import Profiles
@@ -13,6 +15,7 @@ from geoindex.runtime.jit import kernel
 
 _DIMENSION_COUNT = 512
 """Of the random projection, which preserves squared distances to about 6%."""
+_DUPLICATE_DIMENSION_COUNT = 128
 _BLOCK_SIZE = 512
 _DUPLICATE_DISTANCE = 1e-3
 _MIN_EFFECTIVE_FEATURE_COUNT = 4
@@ -67,7 +70,8 @@ def find_groups(
 ) -> Groups:
     """`is_sampled` marks the references whose counts are random draws. Fractions and presences are not."""
     labels, points = references.labels, _project_randomly(index, profiles)
-    neighbours, distances = _find_neighbours(points, 2, np.arange(len(points)))
+    coarse_points = normalize_rows(points.reshape(len(points), _DUPLICATE_DIMENSION_COUNT, -1).sum(axis=2))
+    neighbours, distances = _find_neighbours(coarse_points, 2, np.arange(len(points)))
     rows = np.repeat(np.arange(len(points)), neighbours.shape[1])
     pairs = np.column_stack([rows, neighbours.ravel()])
     is_split = compute_dispersions(index, profiles, pairs) < parameters.max_library_dispersion
@@ -109,6 +113,15 @@ def _select_batch_column(
     labels, singles = references.labels, np.arange(len(points))
     weights = (np.bincount(labels)[labels] > 1) / np.bincount(labels)[labels]
     effects, confounded_columns = {}, []
+
+    @cache
+    def find_nearest(allows_replicates: bool) -> tuple[Ints, Ints]:
+        """Return groups, and each reference's nearest in its label outside its group."""
+        groups, nearest = singles if allows_replicates else related, singles.copy()
+        for members in (np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) > 1)):
+            nearest[members] = members[_find_neighbours(points[members], 1, groups[members])[0][:, 0]]
+        return groups, nearest
+
     for name, values in references.batches.items() if weights.any() else ():
         diversity = np.average(1 - _compute_match_probabilities(values, labels, singles), weights=weights)
         overall_diversity = 1 - np.square(np.bincount(values, weights) / weights.sum()).sum()
@@ -116,10 +129,7 @@ def _select_batch_column(
             confounded_columns += [name] * int(overall_diversity > max(2 * diversity, 0.01))
             continue
         # Replicates share a date or a run, and must not make a batch of it. A subject lies within one label.
-        groups = singles if count_groups(values, labels).max() == 1 else related
-        nearest = singles.copy()
-        for members in (np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) > 1)):
-            nearest[members] = members[_find_neighbours(points[members], 1, groups[members])[0][:, 0]]
+        groups, nearest = find_nearest(bool(count_groups(values, labels).max() == 1))
         expected = _compute_match_probabilities(values, labels, groups)
         is_tested = expected < 1
         expected = expected[is_tested]
@@ -201,7 +211,7 @@ def _project_randomly(index: InvertedIndex, profiles: Profiles) -> Floats32:
     cells = profiles.get_entry_rows() * _DIMENSION_COUNT + (buckets // 2)[profiles.features]
     values = np.sqrt(profiles.counts) * signs[profiles.features]
     points = np.bincount(cells, values, len(profiles) * _DIMENSION_COUNT).reshape(len(profiles), -1)
-    return (points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)).astype(np.float32)
+    return normalize_rows(points.astype(np.float32))
 
 
 def _find_neighbours(points: Floats32, count: int, groups: Ints) -> tuple[Ints, Floats32]:

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,10 +61,15 @@ class Evidence(NamedTuple):
         )
 
 
+def _find_runs(codes: Ints) -> tuple[Ints, Ints]:
+    """Return the order that sorts `codes`, and the start of each code in it."""
+    order = np.argsort(codes, kind="stable")
+    return order, np.searchsorted(codes[order], np.arange(codes.max() + 1))
+
+
 def reduce_by_code(operation: np.ufunc, values: NDArray[Any], codes: Ints) -> NDArray[Any]:
     """Reduce the second axis of `values` over the elements that share one of `codes`."""
-    order = np.argsort(codes, kind="stable")
-    starts = np.searchsorted(codes[order], np.arange(codes.max() + 1))
+    order, starts = _find_runs(codes)
     return operation.reduceat(values.take(order, axis=1), starts, axis=1)
 
 
@@ -93,6 +99,10 @@ class Learners:
     coefficients: Floats32
     """(n_regressions, n_references, n_labels)"""
 
+    @cached_property
+    def _label_runs(self) -> tuple[Ints, Ints]:
+        return _find_runs(self.labels)
+
     def compute_evidence(
         self,
         distances: Distances,
@@ -113,11 +123,14 @@ class Learners:
             mask, blocks = holdout
             nearest = np.where(mask, np.float32(np.inf), nearest)
             similarities, sizes = similarities * ~mask, np.bincount(self.labels[~mask], minlength=len(sizes))
-            for block in blocks:
+            for block in (block for block in blocks if mask[block.members].any()):
                 block_kernels = kernels[block.regression_index].take(block.members, axis=1)
                 scores[:, :, block.regression_index] -= block.compute_correction(block_kernels, mask)
-        nearest = reduce_by_code(np.minimum, nearest, self.labels)
-        means = reduce_by_code(np.add, similarities, self.labels) / np.maximum(sizes, 1).astype(np.float32)
+        order, starts = self._label_runs
+        nearest = np.minimum.reduceat(nearest.take(order, axis=1), starts, axis=1)
+        means = np.add.reduceat(similarities.take(order, axis=1), starts, axis=1) / np.maximum(
+            sizes, 1
+        ).astype(np.float32)
         return Evidence(
             scores.astype(np.float32), nearest, means, np.full_like(nearest, np.nan), distances.novelties
         )
@@ -136,7 +149,9 @@ def fit_learners(
     """Fit to the references' `profiles`. The blocks serve only to hold references out, and are not stored."""
 
     def compute_reference_distances(rows: Ints) -> Floats32:
-        projections = space.compare(profiles.select_samples(rows), parameters, np.float32).projections
+        projections = space.compare(
+            profiles.select_samples(rows), parameters, np.float32, is_symmetric=True
+        ).projections
         distances = convert_to_distances(projections, space.index.squares[:3, rows])
         distances[:, np.arange(len(rows)), rows] = 0
         return distances

@@ -131,8 +131,11 @@ def fit_scale(samples: Sequence[Encoded], limit: ProfileScale, parameters: Param
     size = int(np.clip(parameters.total_profile_hashes // len(samples), *size_limits))
     surveyed = select_evenly(np.arange(len(samples)), _SURVEYED_REFERENCE_COUNT).tolist()
     sketches = [samples[index].sketch.truncate_to_size(size) for index in surveyed]
+    coarse_max_hash = sorted(samples[index].threshold for index in surveyed)[len(surveyed) // 4]
     middle = len(sketches) // 2
-    max_hash = min(sorted(sketch.threshold for sketch in sketches)[middle], limit.max_hash)
+    max_hash = sorted(sketch.threshold for sketch in sketches)[middle]
+    # Where small sketches end at different hashes, most references should still cover the whole range.
+    max_hash = min(max_hash, max(coarse_max_hash, max_hash // 4), limit.max_hash)
     has_abundance = limit.has_abundance and sorted(sketch.has_abundance for sketch in sketches)[middle]
     densities = [(x.counts.sum() if has_abundance else len(x.counts)) / (x.threshold + 1.0) for x in sketches]
     return ProfileScale(max_hash, float(sorted(densities)[middle] * max_hash), has_abundance)

@@ -139,19 +139,24 @@ class TrialRunner:
         return trials, projections
 
     def _list_requests(self, selected: Ints, projections: Floats32) -> list[_Request]:
-        """The first of `selected`, which have `projections`, are also held out with their neighbours."""
+        """The first of `selected`, which have `projections`, are also held out in a second way."""
         groups, labels, parameters = self.groups, self.references.labels, self.parameters
-        partitions = [(Holdout.BATCH, groups.batches)]
-        partitions += [(Holdout.REPLICATES, groups.related)] if groups.batch_column else []
         requests = [
             _Request(holdout, codes == code, selected[codes[selected] == code])
             for holdout, codes in [
-                *partitions,
+                (Holdout.BATCH, groups.batches),
                 *enumerate([labels, *self.references.hierarchy], Holdout.LABEL),
             ]
             for code in np.unique(codes[selected])
         ]
-        for reference, values in zip(selected, () if groups.batch_column else projections, strict=False):
+        for reference, values in zip(selected, projections, strict=False):
+            if groups.batch_column:
+                requests.append(
+                    _Request(
+                        Holdout.REPLICATES, groups.related == groups.related[reference], np.array([reference])
+                    )
+                )
+                continue
             members = np.flatnonzero(labels == labels[reference])
             nearest = groups.related[[reference, *members[np.argsort(-values[members], kind="stable")]]]
             label_groups = list(dict.fromkeys(nearest.tolist()))

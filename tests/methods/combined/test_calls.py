@@ -228,3 +228,12 @@ def test_two_separable_labels_are_nearly_always_called(simulator):
         model, [simulator.draw_sample(x) for x in labels[:100]], labels[:100]
     )
     assert (correct_count >= 92, wrong_count) == (True, 0)
+
+
+def test_references_whose_sketches_end_at_different_hashes_are_called(simulator):
+    labels = np.arange(40) % 5
+    samples = [simulator.draw_sample(label) for label in labels]
+    samples = [replace(x, sketch=x.sketch.truncate_to_size(150 + 14 * row)) for row, x in enumerate(samples)]
+    queries = [simulator.draw_sample(label) for label in labels[:20]]
+    correct_count, wrong_count = count_calls(fit_samples(samples, labels), queries, labels[:20])
+    assert (correct_count >= 15, wrong_count) == (True, 0)
