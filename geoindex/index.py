@@ -98,7 +98,17 @@ def check_reads(
     salvage: bool = False,
     resources: Resources | None = None,
 ) -> Table:
-    """Count each sample's reads and bases. A failure raises, with the other samples' counts as `done`."""
+    """Count each sample's reads and bases.
+
+    Args:
+        reads: One sample's files.
+        sheet: A sample sheet, in place of `reads`.
+        salvage: Use the whole records before the damage in a read file.
+        resources: Threads, memory and a progress callback.
+
+    Raises:
+        GeoindexError: A file is damaged. For a sheet it is `BatchFailed`, with the other counts as `done`.
+    """
     from geoindex.workflows.check_reads import count_reads
     from geoindex.workflows.jobs import run_jobs
     from geoindex.workflows.sample_selection import SampleSelection
@@ -143,7 +153,16 @@ class Index:
     def open(
         cls, path: AnyPath, *, results: AnyPath | None = None, resources: Resources | None = None
     ) -> Index:
-        """`results` names a file outside the index, in which to record queries and evaluations."""
+        """Open an existing index.
+
+        Args:
+            path: Its directory.
+            results: A file outside the index, in which to record queries and evaluations.
+            resources: Threads, memory and a progress callback.
+
+        Raises:
+            GeoindexError: `path` is not an index, or is of a newer format.
+        """
         index = cls(path, results, resources)
         index._layout.read_manifest()
         return index
@@ -167,7 +186,28 @@ class Index:
         skip_bad: bool = False,
         resources: Resources | None = None,
     ) -> Index:
-        """Index the samples of `sheet`. Without one, store only the settings and filters, as --init does."""
+        """Index the samples of `sheet`. Without one, store only the settings and filters, as --init does.
+
+        Args:
+            path: The directory to create.
+            sheet: A path, a table or a data frame with a row for each reference.
+            settings: How reads are encoded.
+            exclude: Host genomes or filter files, whose reads are dropped.
+            samples_in: "rows" or "columns", for an abundance table that does not declare it.
+            label_column: The sheet's column of labels.
+            group_by: A column whose equal values mark related references.
+            hierarchy: Columns of coarser labels, finest first.
+            force: Replace an existing index.
+            drop_filters: With `force`, keep only the filters of `exclude`.
+            discard_stored: Allow the loss of a stored sample that cannot be encoded again.
+            salvage: Use the whole records before the damage in a read file.
+            skip_bad: Leave out, with a warning, the samples that cannot be used.
+            resources: Threads, memory and a progress callback.
+
+        Raises:
+            SamplesFailed: Some samples cannot be used. The index is not changed.
+            GeoindexError: The sheet is invalid, or `path` is in use.
+        """
         from geoindex.workflows.build.writer import IndexConfig
 
         index = cls(path, resources=resources)
@@ -186,10 +226,30 @@ class Index:
         skip_bad: bool = False,
         discard_stored: bool = False,
     ) -> None:
-        """Add the new samples of `sheet`, and update the labels and metadata of those that the index has."""
+        """Add the new samples of `sheet`, and update the labels and metadata of those that the index has.
+
+        Args:
+            sheet: As for `build`. A sample that the index has needs no files.
+            samples_in: "rows" or "columns", for an abundance table that does not declare it.
+            salvage: Use the whole records before the damage in a read file.
+            skip_bad: Leave out, with a warning, the samples that cannot be used.
+            discard_stored: Allow the loss of a stored sample that cannot be encoded again.
+
+        Raises:
+            SamplesFailed: Some samples cannot be used. The index is not changed.
+            GeoindexError: The sheet is invalid, or gives an indexed name other data.
+        """
         self._make_writer(salvage, skip_bad, discard_stored).add(_orient_sheet(sheet, samples_in))
 
     def remove(self, samples: str | Iterable[str]) -> None:
+        """Remove references, and fit the models again.
+
+        Args:
+            samples: Their names.
+
+        Raises:
+            GeoindexError: The index lacks one of them. Nothing is removed.
+        """
         self._make_writer().remove(_to_names(samples))
 
     def query(
@@ -206,9 +266,23 @@ class Index:
         salvage: bool = False,
         skip_bad: bool = False,
     ) -> Answers:
-        """Rank the labels for one sample, or for each of a sheet or a table, and record the answers.
+        """Answer one sample, or each of a sheet or a table, and record the answers.
 
-        If some of several samples fail, BatchFailed is raised, with the other answers as `done`.
+        Args:
+            reads: One sample's files, an abundance table, or a data frame of abundances.
+            sheet: A sample sheet, in place of `reads`. It may have a column `claim`.
+            name: The sample's name, or the one sample of a table to answer.
+            samples_in: "rows" or "columns", for an abundance table that does not declare it.
+            method: One of `combined`, `signatures`, `sketch` and `kmers`.
+            options: The method's options, such as `confidence` and `coverage`.
+            claim: A label, or a value of the hierarchy, to test for each sample that has no claim of its own.
+            evidence: A FASTA file for the reads that support the top label.
+            salvage: Use the whole records before the damage in a read file.
+            skip_bad: Leave out, with a warning, the samples that cannot be used.
+
+        Raises:
+            BatchFailed: Some of several samples cannot be used. The other answers are its `done`.
+            GeoindexError: The only sample cannot be used, or the index lacks a claimed value.
         """
         builds = self._get_builds()
         builds.open(lambda build: build.prefetch_files(method))
@@ -234,7 +308,22 @@ class Index:
         unknown: bool = False,
         label_column: str | None = None,
     ) -> Evaluation:
-        """Measure accuracy on held-out references, or on a `test` sheet. A list of `options` is swept."""
+        """Measure accuracy on held-out references or on test samples, and record the predictions.
+
+        Args:
+            methods: Names of methods, or "all".
+            options: The methods' options. A list is swept.
+            folds: The number of folds.
+            group_by: A column whose equal values are also held out together.
+            test: A sheet of labelled samples to score, with nothing held out.
+            samples_in: "rows" or "columns", for an abundance table that does not declare it.
+            unknown: Hide the labels one at a time, with every method.
+            label_column: A column to take as the labels.
+
+        Raises:
+            UsageError: `test` is given with `folds`, `group_by` or `unknown`.
+            GeoindexError: A column is missing, or nothing can be held out.
+        """
         from geoindex.workflows.evaluate import EvaluationConfig, evaluate_methods
 
         grid = [options] if isinstance(options, Options) else list(options or [Options()])
@@ -253,7 +342,19 @@ class Index:
         normalise: bool = False,
         groups: int | None = None,
     ) -> Comparison:
-        """Compare and group the references, or a sheet of unknown samples."""
+        """Compare and group the references, or a sheet of unknown samples.
+
+        Args:
+            sheet: The samples, if not the references.
+            samples_in: "rows" or "columns", for an abundance table that does not declare it.
+            by: One of `sketch`, `signature` and `cometa`.
+            options: The options of that similarity, and those of the answers.
+            normalise: Divide each row by its largest value off the diagonal.
+            groups: The number of groups, if it is known.
+
+        Raises:
+            GeoindexError: A sample cannot be used, or lacks the reads that `by` needs.
+        """
         from geoindex.workflows.compare import ComparisonConfig, compare_samples
 
         config = ComparisonConfig(by, options or Options(), normalise, groups)
@@ -270,7 +371,20 @@ class Index:
         control: bool = False,
         salvage: bool = False,
     ) -> None:
-        """Encode a sample as this index would, into an .h5 or a sourmash .sig. A `control` may be empty."""
+        """Encode a sample as this index would.
+
+        Args:
+            reads: The sample's files.
+            output: An .h5 file, or a sourmash .sig or .sig.gz.
+            name: The signature's name, or the one sample of a table to encode.
+            samples_in: "rows" or "columns", for an abundance table that does not declare it.
+            scaled: For a signature, keep one hash in this many.
+            control: The sample is a negative control, and may be empty.
+            salvage: Use the whole records before the damage in a read file.
+
+        Raises:
+            GeoindexError: The sample cannot be used, or `output` is a file that geoindex did not write.
+        """
         from geoindex.workflows.encode import EncodeParameters, encode_to_file
         from geoindex.workflows.sample_selection import SampleSelection
 
@@ -287,6 +401,10 @@ class Index:
 
         `contents` in the copy's `info()` lists what it holds. A GeoindexWarning names the sensitive parts.
 
+        Args:
+            output: A new or empty directory.
+            keep_metadata: Names of sheet columns.
+
         Raises:
             GeoindexError: `output` is in use, or the index has no such column.
         """
@@ -299,7 +417,14 @@ class Index:
         return Index.open(output, resources=self.resources)
 
     def sample(self, name: str) -> IndexedSample:
-        """Return a sample's `signatures`, `tree` and `sketch`, as numpy arrays."""
+        """Return a sample's `signatures`, `tree` and `sketch`, as numpy arrays.
+
+        Args:
+            name: That of a reference or a control.
+
+        Raises:
+            GeoindexError: The index lacks the sample, or its file is damaged.
+        """
 
         def open_sample(build: Build) -> IndexedSample:
             for position, entry in enumerate(build.catalog.entries):
@@ -310,7 +435,11 @@ class Index:
         return self._get_builds().open(open_sample)
 
     def feature_matrix(self) -> FeatureMatrix:
-        """Return the references' counts as a sparse samples-by-features matrix, with names and labels."""
+        """Return the references' counts as a sparse samples-by-features matrix, with names and labels.
+
+        Raises:
+            GeoindexError: The index has no references.
+        """
         from geoindex.workflows.feature_matrix import read_feature_matrix
 
         return self._get_builds().open(read_feature_matrix)
@@ -318,7 +447,17 @@ class Index:
     def sql(
         self, query: str | None = None, parameters: Iterable[Any] = (), *, report: str | None = None
     ) -> Table:
-        """Run a SELECT, with `?` for each of `parameters`, or a named `report`."""
+        """Run a query or a named report.
+
+        Args:
+            query: A SELECT statement.
+            parameters: A value for each `?` in it.
+            report: The name of a report, in place of `query`.
+
+        Raises:
+            UsageError: Both or neither of `query` and `report` are given.
+            GeoindexError: The query is invalid.
+        """
         if (query is None) == (report is None):
             raise UsageError("Give either a query or the name of a report.")
         if report is not None:
@@ -337,7 +476,14 @@ class Index:
         return open_sql_session(self._get_described_layout(), self.results, index_evaluations)
 
     def info(self, verify: bool = False) -> Table:
-        """Return one row: the build, its settings, the fragment counts, and any suspect references."""
+        """Return one row: the build, its settings, the fragment counts, and any suspect references.
+
+        Args:
+            verify: Also check every file against its checksum.
+
+        Raises:
+            GeoindexError: A file is damaged.
+        """
         layout, verification = self._get_described_layout(), {}
         if verify:
             from geoindex.workflows.verify import verify_index
