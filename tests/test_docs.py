@@ -99,15 +99,22 @@ def test_the_sql_runs_and_the_page_names_every_table_and_report(walkthrough):
 def split_numbers(text):
     """Return `text` with # for each number and without table rules or padding, and the numbers."""
     number = r"-?\d+(?:,\d{3})*(?:\.\d+)?"
-    numbers = [each.replace(",", "") for each in re.findall(number, text)]
+    numbers = [match.replace(",", "") for match in re.findall(number, text)]
     return " ".join(re.sub(number, "#", text.replace("─", "")).split()), numbers
 
 
 def test_the_demo_prints_what_the_readme_shows(tmp_path):
     output = subprocess.check_output([sys.executable, ROOT / "examples/demo.py", tmp_path], encoding="utf-8")
 
-    for answer in ("swab1: Osaka", "swab5: Japan, site uncertain", "swab6: no call", "[mixture]"):
+    for answer in (
+        "simulated",
+        "swab1: Osaka\n",
+        "Nairobi is excluded",
+        "swab4: Japan, site uncertain",
+        "[mixture]",
+    ):
         assert answer in output
+    assert re.search("swab6: (Kinshasa or Brazzaville|Brazzaville or Kinshasa)", output)
     actual_words, actual_numbers = split_numbers(output)
     for excerpt in read_code_blocks("README.md", "text")[0].split("\n...\n"):
         words, numbers = split_numbers(excerpt)

@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -24,26 +23,12 @@ def test_paper_experiments_run_on_a_sheet(dataset, tmp_path, paper, last_title):
     assert "samples=8  accuracy=1" in output
 
 
-def test_scorecard_counts_top_labels_for_geoindex_and_peers(dataset, tmp_path):
+def test_scorecard_scores_a_collection_and_variants_of_the_model(dataset, tmp_path):
     (tmp_path / "cities").mkdir()
-    write_sheet(tmp_path / "cities/samples.tsv", dataset.rows[::2])
-    manifest = write_sheet(tmp_path / "manifest.tsv", [{"directory": "cities", "fold_column": "sample"}])
-    output = run_script("benchmarks/scorecard.py", manifest, "--indexes", tmp_path / "indexes")
-    (row,) = (line.split(" | ") for line in output.splitlines() if line.startswith("| cities"))
-    sample_count, *peer_counts, correct_top_count = map(int, row[1:7])
-    assert sample_count == correct_top_count == 12
-    assert max(peer_counts) >= 10
-
-
-def test_demo_shows_a_call_a_region_candidates_a_mixture_and_an_excluded_claim(tmp_path):
-    output = run_script("examples/demo.py", tmp_path)
-    for expected in (
-        "simulated",
-        "swab1: Osaka\n",
-        "swab2: Lisbon\nClaim: Nairobi is excluded",
-        "swab4: Japan, site uncertain",
-        "swab5: no call",
-        "[mixture]",
-    ):
-        assert expected in output
-    assert re.search("swab6: (Kinshasa or Brazzaville|Brazzaville or Kinshasa)", output)
+    write_sheet(tmp_path / "cities/samples.tsv", dataset.rows)
+    entry = {"directory": "cities", "fold_column": "sample", "split_count": 1}
+    arguments = write_sheet(tmp_path / "manifest.tsv", [entry]), "--indexes", tmp_path / "indexes"
+    lines = run_script("benchmarks/scorecard.py", *arguments, "--ablation", "calibration").splitlines()
+    rows = {name: values for name, *values in (line.strip("| ").split(" | ") for line in lines)}
+    assert rows["cities"][0] == "1.000"
+    assert rows["Defaults"][:8] == rows["cities"][:8] != rows["Without `margin`"][:8]

@@ -24,7 +24,7 @@ from amplicon_simulation import (
 
 from geoindex.encode.sample import MAX_HASH, EncodedSample, FragmentCounts, Provenance, Sketch
 from geoindex.encode.tables import EncodedTable, TableRow
-from geoindex.methods.harmonization import Harmonization, describe_harmonization, fit_harmonization
+from geoindex.methods.harmonization import describe_harmonization, fit_harmonization
 from geoindex.methods.references import References
 from geoindex.settings import Resources, Settings
 
@@ -79,7 +79,7 @@ def fit_references(samples, controls=(), labels=LABELS):
     references = References(
         samples, labels, np.arange(len(labels)), controls, Settings(), Resources(threads=1)
     )
-    return Harmonization.from_arrays(fit_harmonization(references).to_arrays())
+    return fit_harmonization(references)
 
 
 def fit_confounded(get_sample, protocol, other_protocol="reference", **options):
@@ -90,7 +90,7 @@ def fit_confounded(get_sample, protocol, other_protocol="reference", **options):
 
 
 def describe_build(harmonization):
-    notes, warnings = describe_harmonization(harmonization.to_arrays(), LABEL_NAMES, list("abcdefghijkl"))
+    notes, warnings = describe_harmonization(harmonization, LABEL_NAMES, list("abcdefghijkl"))
     return " ".join(notes), " ".join(warnings)
 
 
