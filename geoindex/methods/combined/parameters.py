@@ -105,7 +105,7 @@ class Parameters:
     open_set_penalty: float = 1.2
     shift_probability: float = 0.1
     """That a sample of a known label is from a batch as distant as an unknown source is."""
-    near_source_weight: float = 1.1
+    near_source_weight: float = 1.25
     """An unknown source is nearer than the hidden labels were with odds of this over (labels - 1) squared."""
     near_source_shift: float = 1.0
     """Such a source's samples are this many standard deviations further than the label's own."""
