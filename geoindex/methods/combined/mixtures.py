@@ -77,12 +77,12 @@ class MixtureModel:
         return fractions / fractions.sum(axis=1, keepdims=True)
 
     def compute_test_features(self, evidence: Evidence) -> Floats:
-        """Return the regressions' scores for the two largest sources. Only a mixture has two high ones."""
+        """Return scores that mixing raises: the largest source's, negated, and the second largest's."""
         order = np.argsort(
             -(_compute_log_scores(evidence) * self.exponents).sum(axis=2), axis=1, kind="stable"
         )
         scores = np.take_along_axis(evidence.ridge_scores, order[:, :2, None], axis=1)
-        return scores.reshape(len(scores), -1).astype(np.float64)
+        return np.hstack([-scores[:, 0], scores[:, 1]]).astype(np.float64)
 
     def measure_excess(
         self, index: InvertedIndex, profiles: Profiles, reference_depths: Floats, parameters: Parameters
@@ -123,7 +123,10 @@ class MixtureModel:
         is_mixture = np.zeros((len(fractions), 2), np.bool_)
         for number, coefficients in enumerate(self.tests):
             is_mixture[:, number] = predict_log_odds(self.compute_test_features(evidence), coefficients) > 0
-        is_mixture[estimate > parameters.unknown_fraction_range[1]] = False
+        # A sample that merely scores low for its one label can pass the tests too.
+        min_fraction, max_unknown = parameters.unknown_fraction_range
+        is_mixture[(np.sort(fractions, axis=1)[:, :-1] < min_fraction).all(axis=1)] = False
+        is_mixture[estimate > max_unknown] = False
         return Sources(fractions, np.column_stack([estimate, np.minimum(low, estimate), high]), is_mixture)
 
     def _drop_unsupported_labels(
@@ -302,7 +305,6 @@ def _fit_mixture_test(
         np.repeat([True, False], counts),
         np.repeat([1, counts[0] / counts[1]], counts),
         parameters.open_set_penalty,
-        lower_bound=None,
     )
     limit = np.quantile(predict_log_odds(negatives, coefficients), 1 - parameters.mixture_false_positive_rate)
     coefficients[-1] -= max(np.log(parameters.min_mixture_odds), limit)

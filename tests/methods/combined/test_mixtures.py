@@ -84,6 +84,14 @@ def test_only_mixtures_are_flagged(simulator):
     assert [(x.checks.has_unknown_fraction, decide(x).call) for x in partly_foreign] == [(True, None)] * 5
 
 
+def test_a_sample_with_one_estimated_source_is_never_a_mixture(simulator):
+    mixtures = simulator.model.mixtures
+    always_positive = tuple(np.append(0 * coefficients[:-1], 1) for coefficients in mixtures.tests)
+    model = replace(simulator.model, mixtures=replace(mixtures, tests=always_positive))
+    results = score_samples(model, [simulator.draw_sample({0: 1}), simulator.draw_sample({0: 0.5, 1: 0.5})])
+    assert [bool(scores.checks.is_mixture) for scores in results] == [False, True]
+
+
 def test_a_foreign_part_is_found_beside_a_label_that_has_traces_of_it():
     simulator = MixtureSimulator(0)
     generator = simulator.simulator.generator
