@@ -40,8 +40,10 @@ def minimize_loss(
     return minimize(compute_loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-8).x
 
 
-def fit_logistic_regression(features: Floats, targets: Bools, weights: Floats, penalty: float) -> Floats:
-    """Return the coefficients (>= 0) of `features`, then the intercept. `penalty` is on standardised ones."""
+def fit_logistic_regression(
+    features: Floats, targets: Bools, weights: Floats, penalty: float, lower_bound: float | None
+) -> Floats:
+    """Return a coefficient for each of `features`, then the intercept. `penalty` is on standardised ones."""
     means = np.average(features, axis=0, weights=weights)
     deviations = np.sqrt(np.average((features - means) ** 2, axis=0, weights=weights)) + _MIN_DEVIATION
     design = np.column_stack([(features - means) / deviations, np.ones(len(features))])
@@ -53,7 +55,7 @@ def fit_logistic_regression(features: Floats, targets: Bools, weights: Floats, p
         gradient = (weights * np.expm1(-losses)) @ design + penalties * coefficients
         return float(weights @ losses + penalties @ coefficients**2 / 2), gradient
 
-    fitted = minimize_loss(compute_loss, np.zeros(len(penalties)), [*[0] * len(means), None])
+    fitted = minimize_loss(compute_loss, np.zeros(len(penalties)), [*[lower_bound] * len(means), None])
     coefficients = fitted[:-1] / deviations
     return np.append(coefficients, fitted[-1] - coefficients @ means)
 
@@ -278,6 +280,7 @@ def _fit_calibration(
         np.arange(len(weights) + len(unknown_weights)) < len(weights),
         np.append(weights, unknown_weights * weights.sum() / unknown_weights.sum()),
         parameters.open_set_penalty,
+        lower_bound=0,
     )
 
     own = np.arange(len(known_values)), known_values

@@ -77,12 +77,12 @@ class MixtureModel:
         return fractions / fractions.sum(axis=1, keepdims=True)
 
     def compute_test_features(self, evidence: Evidence) -> Floats:
-        """Return scores that mixing raises: the largest source's, negated, and the second largest's."""
+        """Return the regressions' scores for the two largest sources. Only a mixture has two high ones."""
         order = np.argsort(
             -(_compute_log_scores(evidence) * self.exponents).sum(axis=2), axis=1, kind="stable"
         )
         scores = np.take_along_axis(evidence.ridge_scores, order[:, :2, None], axis=1)
-        return np.hstack([-scores[:, 0], scores[:, 1]]).astype(np.float64)
+        return scores.reshape(len(scores), -1).astype(np.float64)
 
     def measure_excess(
         self, index: InvertedIndex, profiles: Profiles, reference_depths: Floats, parameters: Parameters
@@ -305,6 +305,7 @@ def _fit_mixture_test(
         np.repeat([True, False], counts),
         np.repeat([1, counts[0] / counts[1]], counts),
         parameters.open_set_penalty,
+        lower_bound=None,
     )
     limit = np.quantile(predict_log_odds(negatives, coefficients), 1 - parameters.mixture_false_positive_rate)
     coefficients[-1] -= max(np.log(parameters.min_mixture_odds), limit)

@@ -17,7 +17,7 @@ class Regression:
 
 @dataclass(frozen=True)
 class Parameters:
-    """The tuned constants of the model. They are stored with it; benchmarks/ablation.py varies them."""
+    """The tuned constants of the model. They are stored with it; benchmarks/scorecard.py varies them."""
 
     # Profiles
     max_profile_hashes: int = 16_000

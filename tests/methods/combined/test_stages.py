@@ -134,7 +134,7 @@ def test_logistic_regression_matches_scikit_learn(seed):
     targets = values.sum(axis=1) + generator.logistic(size=400) > 6
     peer = LogisticRegression(alpha=1e-9, tol=1e-8).fit(values, targets, weights)
     expected = [*peer.coef_[0], *peer.intercept_]
-    assert fit_logistic_regression(values, targets, weights, 1e-6) == pytest.approx(expected, rel=0.01)
+    assert fit_logistic_regression(values, targets, weights, 1e-6, None) == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
