@@ -128,9 +128,8 @@ class Learners:
                 scores[:, :, block.regression_index] -= block.compute_correction(block_kernels, mask)
         order, starts = self._label_runs
         nearest = np.minimum.reduceat(nearest.take(order, axis=1), starts, axis=1)
-        means = np.add.reduceat(similarities.take(order, axis=1), starts, axis=1) / np.maximum(
-            sizes, 1
-        ).astype(np.float32)
+        means = np.add.reduceat(similarities.take(order, axis=1), starts, axis=1)
+        means /= np.maximum(sizes, 1).astype(np.float32)
         return Evidence(
             scores.astype(np.float32), nearest, means, np.full_like(nearest, np.nan), distances.novelties
         )
