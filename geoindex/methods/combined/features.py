@@ -81,7 +81,7 @@ class InvertedIndex:
         column_counts = np.searchsorted(self.hashes, profiles.max_hashes, side="right")
         for column_count in np.unique(column_counts).tolist():
             squares = self.squares if column_count == len(self.hashes) else self.sum_squares(column_count)
-            scales = 1 / np.sqrt(squares + 1e-12, dtype=np.float32)
+            scales = np.reciprocal(np.sqrt(squares + np.float32(1e-12)))
             all_rows = np.flatnonzero(column_counts == column_count)
             for rows in np.split(all_rows, range(_LANE_COUNT, len(all_rows), _LANE_COUNT)):
                 block = profiles.select_samples(rows)
