@@ -28,7 +28,6 @@ from geoindex.methods.combined.profiles import Profiles, ProfileScale, fit_scale
 from geoindex.methods.combined.trials import (
     Holdout,
     TrialRunner,
-    Trials,
     choose_depths,
     select_trial_references,
 )
@@ -61,15 +60,7 @@ class HeldOut:
     """The full-depth trials of one kind of holdout."""
 
     references: Ints
-    ridge_scores: Floats32
-    distances: Floats32
-    mean_similarities: Floats32
-    votes: Floats32
-    novelties: Floats
-
-    @classmethod
-    def from_trials(cls, trials: Trials) -> HeldOut:
-        return cls(trials.references, *trials.evidence)
+    evidence: Evidence
 
 
 @dataclass(frozen=True)
@@ -94,11 +85,8 @@ class CombinedModel:
 
     def compute_trial_posterior(self, trials: HeldOut, unknown_prior: float) -> Posterior:
         assert self.calibrator
-        evidence = Evidence(
-            trials.ridge_scores, trials.distances, trials.mean_similarities, trials.votes, trials.novelties
-        )
         predictions = self.calibrator.predict(
-            evidence, np.full(len(trials.references), np.inf), self.parameters
+            trials.evidence, np.full(len(trials.references), np.inf), self.parameters
         )
         return self.calibrator.compute_posterior(predictions, unknown_prior, self.parameters)
 
@@ -157,7 +145,10 @@ def fit_model(
             trials, depths, labels, references.hierarchy, trial_groups, parameters
         ):
             known, unknown = trials.select_full_depth(Holdout.BATCH), trials.select_full_depth(Holdout.LABEL)
-            held_out = HeldOut.from_trials(known), HeldOut.from_trials(unknown)
+            held_out = (
+                HeldOut(known.references, known.evidence),
+                HeldOut(unknown.references, unknown.evidence),
+            )
             model = CombinedModel(
                 *fields, fit_mixture_model(runner, trials), centroids, calibrator, *held_out
             )
@@ -215,7 +206,7 @@ class BatchScorer:
             sources = model.mixtures.estimate_sources(
                 self._measure_excess, self._evidence, model.parameters, verify_labels=True
             )
-        results = []
+        results, hash_fractions = [], model.scale.get_hash_fractions(self._profiles)
         for row, (sample, checks) in enumerate(zip(self._samples, self._checks, strict=True)):
             scores = Scores(
                 Ranked(self._scores[row]),
@@ -232,7 +223,7 @@ class BatchScorer:
                 mismatch = model.harmonization.find_mismatch(sample, scores.labels.order(), is_unknown)
                 scores = replace(scores, checks=replace(checks, protocol_mismatch=mismatch))
             if options.sources and model.scale.has_abundance:
-                fraction = model.scale.get_hash_fractions(self._profiles)[row]
+                fraction = hash_fractions[row]
                 count_per_fragment = is_amplicon * (self._profiles.hashes_per_fragment[row] - 1) / fraction
                 scores = replace(
                     scores, sources=model.mixtures.add_intervals(sources, row, count_per_fragment)
@@ -346,9 +337,8 @@ class BatchScorer:
         if trials := self._model.known_trials:
             labels = self._model.learners.labels[trials.references]
             is_own = labels == top[:, None]
-            is_further = (
-                trials.distances[np.arange(len(labels)), labels] >= self._evidence.distances[rows, top, None]
-            )
+            own_distances = trials.evidence.distances[np.arange(len(labels)), labels]
+            is_further = own_distances >= self._evidence.distances[rows, top, None]
             counts = zip((is_own & is_further).sum(axis=1).tolist(), is_own.sum(axis=1).tolist(), strict=True)
             typicalities = [further_count / count if count else None for further_count, count in counts]
         columns = self._similarities.max(axis=1).tolist(), self._containments.tolist(), typicalities

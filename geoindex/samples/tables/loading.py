@@ -119,15 +119,6 @@ def find_table_rows(
     return results, failures
 
 
-def find_table_sample(sample: Sample) -> tuple[AbundanceTable, int]:
-    """Return the table of `sample` and its row index, or raise GeoindexError."""
-    results, failures = find_table_rows([sample])
-    if failures:
-        raise GeoindexError(failures[sample.name])
-    table, _, rows = results[0]
-    return table, int(rows[0])
-
-
 def list_table_samples(
     path: Path, options: TableOptions, get_known_features: Callable[[], Collection[str]] = tuple
 ) -> list[Sample]:
